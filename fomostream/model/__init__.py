@@ -1,0 +1,1 @@
+"""Private. The router PFN: arrays in, scores out."""

@@ -1,0 +1,1 @@
+"""Private. Compiled CPU twins of the torch definitions in `embedding` and `network`."""

@@ -1,0 +1,50 @@
+"""Which of a row's features make it an outlier, and what they should have been."""
+
+import numpy as np
+
+from fomostream.model.kernels.evidence import condition, neighbours, place
+from fomostream.model.kernels.lanes import compiled
+from fomostream.model.layout import METRICS, NEIGHBOURS, Geometry
+
+REPAIRS = 3
+# What the features that were never repaired count for, beside those that were.
+BYSTANDER = 0.1
+
+
+@compiled
+def explain(geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Blame and expected values, both shaped as `rows`.
+
+    One bad feature makes those that depend on it look wrong too. So the worst is repaired to what the others predict,
+    and the row is looked at again.
+    """
+    marginals, neighbourhood, dependence = geometry
+    repaired, blame, expected = rows.copy(), np.zeros(rows.shape), np.empty(rows.shape)
+    new, d = np.full(len(rows), -1), rows.shape[1]
+    residual, solved, errors = np.empty((3, neighbourhood.points.shape[2]), np.float32)
+    for repair in range(REPAIRS):
+        points, _ = place(marginals, repaired, new)
+        nearest = neighbours(neighbourhood, points, new)
+        for row in range(len(rows)):
+            strength = np.zeros(d)
+            for metric in range(METRICS):
+                residual[:] = points[metric, row]
+                for index in nearest[metric, row]:
+                    for j in range(d):
+                        residual[j] -= neighbourhood.points[metric, index, j] / NEIGHBOURS
+                condition(dependence, METRICS + metric, -1, residual, solved, errors)
+                for j in range(d):
+                    strength[j] += errors[j] ** 2 + 0.1 * residual[j] ** 2 / dependence.typical[metric, j]
+            # The last metric is linear, so its prediction converts back to the feature's units.
+            for j in range(d):
+                scaled = points[METRICS - 1, row, j] - errors[j] * dependence.conditional[2 * METRICS - 1, j]
+                value = min(max(scaled * marginals.span[j], marginals.ordered[j, 0]), marginals.ordered[j, -1])
+                expected[row, j] = marginals.centre[j] + value * marginals.scale[j]
+            worst = strength.argmax()
+            repaired[row, worst] = expected[row, worst]
+            blame[row, worst] += strength[worst]
+            if repair == REPAIRS - 1:
+                for j in range(d):
+                    if blame[row, j] == 0:
+                        blame[row, j] = BYSTANDER * strength[j]
+    return blame, expected

@@ -1,0 +1,157 @@
+"""Sixteen float32 values as one Numba value.
+
+Numba's own vectoriser does not keep a tile of a matrix product in registers. These operations are plain LLVM vector
+instructions, which LLVM splits to fit whatever the processor has (AVX-512, AVX2, NEON).
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+
+compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+inlined: Any = numba.njit(inline="always", error_model="numpy")
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INT = ir.IntType(32)
+
+
+class _Lanes(types.Type):
+    pass
+
+
+_lanes = _Lanes("lanes")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def padded(count: int) -> int:
+    """`count`, rounded up to whole vectors."""
+    return -(-count // LANES) * LANES
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32")
+    return builder.call(function, arguments)
+
+
+def _widened(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
+    """A vector as it is; a number in every lane."""
+    if numba_type == _lanes:
+        return value
+    number = context.cast(builder, value, numba_type, types.float32)
+    first = builder.insert_element(ir.Constant(_VECTOR, None), number, _INT(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INT, LANES), None))
+
+
+def _lanewise(emit: Callable[..., Any], result: Any, *operands: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *(_widened(context, builder, *pair) for pair in zip(values, operands, strict=True)))
+
+    return result(*operands), generate
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, values[0])
+    index = [
+        context.cast(builder, value, numba_type, types.intp)
+        for value, numba_type in zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
+    ]
+    return builder.bitcast(cgutils.get_item_pointer(context, builder, array_type, array, index), _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The sixteen values that start at `array[index]`, where `index` is a tuple. Bounds are not checked."""
+    return _lanes(array, index), lambda *site: site[1].load(_address(*site), align=4)
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values), align=4)
+
+    return types.none(array, index, vector), generate
+
+
+@intrinsic
+def splat(_: Any, number: Any) -> Any:
+    return _lanewise(lambda builder, vector: vector, _lanes, number)
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`."""
+    return _lanewise(lambda builder, *vectors: _call(builder, "fmuladd", _VECTOR, *vectors), _lanes, a, b, c)
+
+
+@intrinsic
+def sqrt(_: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, vector: _call(builder, "sqrt", _VECTOR, vector), _lanes, a)
+
+
+@intrinsic
+def magnitude(_: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, vector: _call(builder, "fabs", _VECTOR, vector), _lanes, a)
+
+
+@intrinsic
+def at_most(_: Any, a: Any, b: Any) -> Any:
+    """An integer whose bit i is set where lane i of `a` is at most that of `b`."""
+
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", left, right), ir.IntType(LANES)), ir.IntType(64))
+
+    return _lanewise(emit, types.int64, a, b)
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _binary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a, b: _lanewise(emit, _lanes, a, b))
+
+
+def _reduction(emit: Callable[..., Any]) -> Any:
+    def fold(builder: Any, vector: Any) -> Any:
+        for half in (8, 4, 2, 1):
+            rotation = ir.Constant(ir.VectorType(_INT, LANES), [(lane + half) % LANES for lane in range(LANES)])
+            vector = emit(builder, vector, builder.shuffle_vector(vector, vector, rotation))
+        return builder.extract_element(vector, _INT(0))
+
+    return intrinsic(lambda _, a: _lanewise(fold, types.float32, a))
+
+
+def _define_operator(symbol: Callable[..., Any], emit: Callable[..., Any]) -> None:
+    operation = _binary(emit)
+    overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if _lanes in (a, b) else None)
+
+
+minimum, maximum = _binary(_smaller), _binary(_larger)
+total, largest = _reduction(ir.IRBuilder.fadd), _reduction(_larger)
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)

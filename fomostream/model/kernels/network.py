@@ -1,0 +1,145 @@
+"""Evidence to scores: the compiled twin of `RouterPFN.forward`, for a context that `kernels.encoding` has encoded."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fomostream.model.kernels.evidence import describe
+from fomostream.model.kernels.lanes import LANES, compiled, fma, largest, load, maximum, splat, sqrt, store, total
+from fomostream.model.kernels.product import affine
+from fomostream.model.kernels.search import GROUP
+from fomostream.model.layout import COLUMN_EVIDENCE, ROW_EVIDENCE, Evidence, Geometry
+
+NORM_EPSILON = 1e-5
+
+
+class Pooling(NamedTuple):
+    """Shapes: h column features, p padded columns."""
+
+    weights: np.ndarray  # (h, COLUMN_EVIDENCE)
+    bias: np.ndarray  # (h, p)
+    gain: np.ndarray  # (h, p): 0 in the padding
+    row_unit: np.ndarray  # (ROW_EVIDENCE,)
+    columns: int
+
+
+class Network(NamedTuple):
+    """Panels for `affine`, by layer where there are several. Norms and the routers' memory are folded into them."""
+
+    pooling: Pooling
+    mean: np.ndarray
+    spread: np.ndarray
+    token: np.ndarray
+    attend: np.ndarray  # a token to each head's logit for each router
+    read: np.ndarray  # those weights to what the token reads
+    widen: np.ndarray
+    narrow: np.ndarray
+    head: np.ndarray
+    logit: np.ndarray
+
+
+@compiled
+def score_rows(geometry: Geometry, network: Network, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+    scores = np.empty(len(rows))
+    for start in range(0, len(rows), GROUP):
+        evidence = describe(geometry, rows[start : start + GROUP], own[start : start + GROUP])
+        logits = _logits(network, pool(network.pooling, evidence))
+        for row in range(len(logits)):
+            logit = float(logits[row, 0]) + float(evidence.beyond[row])
+            scores[start + row] = max(logit, 0) + math.log1p(math.exp(-abs(logit)))
+    return scores
+
+
+@compiled
+def pool(pooling: Pooling, evidence: Evidence) -> np.ndarray:
+    """Each row's own evidence, then the mean and the maximum over its columns of each column feature."""
+    h, width = pooling.bias.shape
+    features = np.empty((len(evidence.rows), ROW_EVIDENCE + 2 * h), np.float32)
+    for row in range(len(features)):
+        for kind in range(ROW_EVIDENCE):
+            ratio = evidence.rows[row, kind] / pooling.row_unit[kind]
+            features[row, kind] = 4 * math.sqrt(math.sqrt(ratio + np.float32(0.05)))
+        for feature in range(h):
+            sums = peaks = splat(0)
+            for start in range(0, width, LANES):
+                value = load(pooling.bias, (feature, start))
+                for kind in range(COLUMN_EVIDENCE):
+                    value = fma(pooling.weights[feature, kind], load(evidence.columns, (row, kind, start)), value)
+                value = maximum(value, 0) * load(pooling.gain, (feature, start))
+                sums, peaks = sums + value, maximum(peaks, value)
+            features[row, ROW_EVIDENCE + feature] = total(sums) / pooling.columns
+            features[row, ROW_EVIDENCE + h + feature] = largest(peaks)
+    return features
+
+
+@compiled
+def _logits(network: Network, features: np.ndarray) -> np.ndarray:
+    one, quarter = np.float32(1), np.float32(0.25)
+    for row in range(len(features)):
+        for kind in range(features.shape[1]):
+            z = (features[row, kind] - network.mean[kind]) / network.spread[kind]
+            features[row, kind] = z / math.sqrt(math.sqrt(one + z * z * quarter))
+    tokens = _through(features, network.token)
+    for layer in range(len(network.attend)):
+        weights = _softmax(_through(_normed(tokens), network.attend[layer]))
+        _add(tokens, _through(weights, network.read[layer]))
+        _add(tokens, _through(_relu(_through(_normed(tokens), network.widen[layer])), network.narrow[layer]))
+    return _through(_relu(_through(tokens, network.head)), network.logit)
+
+
+@compiled
+def _through(rows: np.ndarray, panels: np.ndarray) -> np.ndarray:
+    out = np.empty((len(rows), len(panels) * LANES), np.float32)
+    affine(rows, panels, out)
+    return out
+
+
+@compiled
+def _normed(tokens: np.ndarray) -> np.ndarray:
+    out = np.empty_like(tokens)
+    width = tokens.shape[1]
+    for row in range(len(tokens)):
+        sums = squares = splat(0)
+        for start in range(0, width, LANES):
+            sums = sums + load(tokens, (row, start))
+        mean = total(sums) / width
+        for start in range(0, width, LANES):
+            centred = load(tokens, (row, start)) - mean
+            squares = fma(centred, centred, squares)
+        factor = 1 / sqrt(splat(total(squares) / width + NORM_EPSILON))
+        for start in range(0, width, LANES):
+            store(out, (row, start), (load(tokens, (row, start)) - mean) * factor)
+    return out
+
+
+@compiled
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    """In place, over each vector: one head's routers."""
+    for row in range(len(logits)):
+        for start in range(0, logits.shape[1], LANES):
+            value = load(logits, (row, start))
+            # exp(x) = exp(x / 32) ** 32, and six terms of the series are exact that close to 0.
+            small = maximum(value - largest(value), -24) * (1 / 32)
+            value = splat(1)
+            for term in range(6, 0, -1):
+                value = fma(value, small * (1 / term), 1)
+            for _ in range(5):
+                value = value * value
+            store(logits, (row, start), value / total(value))
+    return logits
+
+
+@compiled
+def _relu(values: np.ndarray) -> np.ndarray:
+    for row in range(len(values)):
+        for start in range(0, values.shape[1], LANES):
+            store(values, (row, start), maximum(load(values, (row, start)), 0))
+    return values
+
+
+@compiled
+def _add(tokens: np.ndarray, update: np.ndarray) -> None:
+    for row in range(len(tokens)):
+        for start in range(0, tokens.shape[1], LANES):
+            store(tokens, (row, start), load(tokens, (row, start)) + load(update, (row, start)))

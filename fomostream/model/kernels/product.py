@@ -1,0 +1,41 @@
+"""The matrix product behind both the neighbour search and the network."""
+
+import numpy as np
+
+from fomostream.model.kernels.lanes import LANES, compiled, fma, load, padded, store
+
+
+def pack(weights: np.ndarray, bias: np.ndarray, padding: float = 0.0) -> np.ndarray:
+    """Cut `weights` (inputs, outputs) into panels (panels, inputs + 1, LANES). The last row of each is its bias."""
+    inputs, outputs = weights.shape
+    whole = np.zeros((inputs + 1, padded(outputs)), np.float32)
+    whole[:inputs, :outputs] = weights
+    whole[inputs, :outputs] = bias
+    whole[inputs, outputs:] = padding
+    return np.ascontiguousarray(whole.reshape(inputs + 1, -1, LANES).transpose(1, 0, 2))
+
+
+@compiled
+def affine(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
+    """`out = rows @ weights + bias`. A row's sums run in one order in any batch, so batching changes no bit."""
+    inputs = panels.shape[1] - 1
+    tiled = len(rows) - len(rows) % 4
+    for panel in range(len(panels)):
+        bias = load(panels, (panel, inputs, 0))
+        for row in range(0, tiled, 4):
+            first = second = third = fourth = bias
+            for k in range(inputs):
+                weights = load(panels, (panel, k, 0))
+                first = fma(rows[row, k], weights, first)
+                second = fma(rows[row + 1, k], weights, second)
+                third = fma(rows[row + 2, k], weights, third)
+                fourth = fma(rows[row + 3, k], weights, fourth)
+            store(out, (row, panel * LANES), first)
+            store(out, (row + 1, panel * LANES), second)
+            store(out, (row + 2, panel * LANES), third)
+            store(out, (row + 3, panel * LANES), fourth)
+        for row in range(tiled, len(rows)):
+            first = bias
+            for k in range(inputs):
+                first = fma(rows[row, k], load(panels, (panel, k, 0)), first)
+            store(out, (row, panel * LANES), first)

@@ -1,0 +1,62 @@
+"""Exact nearest neighbours by brute force, without sorting."""
+
+import numpy as np
+
+from fomostream.model.kernels.lanes import LANES, at_most, compiled, count_bits, load, minimum, splat, store
+from fomostream.model.kernels.product import affine
+from fomostream.model.layout import NEIGHBOURS
+
+
+# Rows searched together: they share each pass over the context, and their distances still fit the L2 cache.
+GROUP = 12
+FAR = np.float32(3e38)
+
+
+@compiled
+def search(points: np.ndarray, panels: np.ndarray, hidden: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with each point's nearest context rows, nearest first, leaving out rows `hidden[i, 0]:hidden[i, 1]`."""
+    distances = np.empty((min(GROUP, len(points)), len(panels) * LANES), np.float32)
+    scratch = np.empty(2 * LANES, np.float32)
+    for start in range(0, len(points), GROUP):
+        group = points[start : start + GROUP]
+        affine(group, panels, distances)
+        for row in range(len(group)):
+            distances[row, hidden[start + row, 0] : hidden[start + row, 1]] = FAR
+            _select(distances[row], _bound(distances[row], scratch), scratch, out[start + row])
+
+
+@compiled
+def _bound(distances: np.ndarray, minima: np.ndarray) -> np.float32:
+    """A distance that only a few more than NEIGHBOURS rows are within: the 16th least of 32 disjoint sets' minima."""
+    even = odd = splat(FAR)
+    for start in range(0, len(distances) - LANES, 2 * LANES):
+        even = minimum(even, load(distances, (start,)))
+        odd = minimum(odd, load(distances, (start + LANES,)))
+    store(minima, (0,), even)
+    store(minima, (LANES,), odd)
+    bound = FAR
+    for candidate in minima:
+        within = count_bits(at_most(even, candidate)) + count_bits(at_most(odd, candidate))
+        bound = min(bound, candidate if within >= NEIGHBOURS else FAR)
+    return bound
+
+
+@compiled
+def _select(distances: np.ndarray, bound: np.float32, best: np.ndarray, out: np.ndarray) -> None:
+    found = 0
+    for start in range(0, len(distances), LANES):
+        hits = at_most(load(distances, (start,)), bound)
+        while hits:
+            index = start + count_bits((hits & -hits) - 1)
+            hits &= hits - 1
+            distance = distances[index]
+            if distance == FAR or (found == NEIGHBOURS and distance >= best[found - 1]):
+                continue
+            found = min(found + 1, NEIGHBOURS)
+            slot = found - 1
+            while slot > 0 and best[slot - 1] > distance:
+                best[slot], out[slot] = best[slot - 1], out[slot - 1]
+                slot -= 1
+            best[slot], out[slot] = distance, index
+    # A tiny context repeats its farthest row.
+    out[found:] = out[found - 1] if found else 0

@@ -1,0 +1,96 @@
+"""A frozen model, conditioned on a context, scores rows on whichever device suits the batch."""
+
+import ctypes.util
+from collections.abc import Callable
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from fomostream.errors import InputError
+from fomostream.model.checkpoint import DEFAULT_CHECKPOINT, Checkpoint, load_checkpoint
+from fomostream.model.geometry import column_traits, fit_geometry
+from fomostream.model.kernels.encoding import Encoder, can_compile
+from fomostream.model.kernels.evidence import describe
+from fomostream.model.kernels.network import Network, score_rows
+from fomostream.model.layout import Evidence
+from fomostream.model.threads import ROWS_PER_THREAD, THREADS, in_parts, single_threaded_blas
+
+# Rows times context cells: about 5 ms for one core. With `auto`, a batch that the CPU finishes sooner than that stays
+# there, since torch needs milliseconds just to launch a batch's GPU kernels.
+GPU_WORK_PER_THREAD = 4e7
+
+
+class Model:
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
+        self.checkpoint = checkpoint
+        self.encoder = Encoder(checkpoint) if can_compile(checkpoint.architecture) else None
+        if device == "cuda" and not has_cuda():
+            raise InputError("the device is 'cuda', but torch finds no GPU here: use 'auto' or 'cpu'")
+        self.torch_device = "cuda" if device != "cpu" and has_cuda() else "cpu"
+        # The least work that goes through torch.
+        self.torch_work = GPU_WORK_PER_THREAD * THREADS if self.torch_device == "cuda" else np.inf
+        if device == "cuda" or self.encoder is None:
+            self.torch_work = 0
+
+
+class Scorer:
+    """A model and one context, (n, d) and finite. Scores are at least 0 and have no ceiling."""
+
+    def __init__(self, model: Model, context: np.ndarray, gap: int = 0, seed: int = 0) -> None:
+        self.model, self.context, self.seed = model, np.ascontiguousarray(context, np.float64), seed
+        with single_threaded_blas():
+            self.geometry = fit_geometry(self.context, gap, seed)
+
+    def score(self, rows: np.ndarray) -> np.ndarray:
+        return self._score(np.ascontiguousarray(rows, np.float64), np.full(len(rows), -1))
+
+    def score_members(self, indices: np.ndarray) -> np.ndarray:
+        """What these context rows would have scored as new rows."""
+        return self._score(self.context[indices], indices)
+
+    def _score(self, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+        if len(rows) * self.context.size >= self.model.torch_work:
+            return self._in_torch(rows, own)
+        geometry, network = self.geometry, self._network
+        if len(rows) < 2 * ROWS_PER_THREAD:
+            return score_rows(geometry, network, rows, own)
+        return np.concatenate(in_parts(lambda part: score_rows(geometry, network, rows[part], own[part]), len(rows)))
+
+    @cached_property
+    def _network(self) -> Network:
+        assert self.model.encoder is not None
+        geometry, sample = self.geometry, self.geometry.neighbourhood.sample
+        parts = in_parts(lambda part: describe(geometry, self.context[sample[part]], sample[part]), len(sample))
+        with single_threaded_blas():
+            evidence = Evidence(*map(np.concatenate, zip(*parts, strict=True)))
+            return self.model.encoder.encode(evidence, column_traits(geometry))
+
+    @cached_property
+    def _in_torch(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        from fomostream.model.torch_scorer import TorchScorer
+
+        return TorchScorer(self.model.checkpoint, self.model.torch_device, self.context, self.geometry, self.seed)
+
+
+def load_model(path: str | Path | None = None, device: str = "auto") -> Model:
+    """The shipped model by default. Detectors that use one file share one copy."""
+    file = DEFAULT_CHECKPOINT if path is None else Path(path).resolve()
+    if not file.is_file():
+        raise InputError(f"there is no checkpoint file {file}")
+    return _load_model(file, file.stat().st_mtime_ns, device)
+
+
+@lru_cache(maxsize=8)
+def _load_model(path: Path, version: int, device: str) -> Model:
+    return Model(load_checkpoint(path), device)
+
+
+@cache
+def has_cuda() -> bool:
+    # Importing torch takes seconds, so look for the driver first.
+    if not (ctypes.util.find_library("cuda") or ctypes.util.find_library("nvcuda")):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
