@@ -1,0 +1,1 @@
+"""Pretraining: `python -m pretrain configs/default.toml`."""

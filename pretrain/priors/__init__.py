@@ -1,0 +1,1 @@
+"""Synthetic outlier-detection tasks. Nothing here reads real data."""
