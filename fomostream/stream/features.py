@@ -1,0 +1,144 @@
+"""From raw rows to the numbers that the model sees."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from fomostream.stream import filters, tracks
+from fomostream.stream.cells import is_number
+from fomostream.stream.columns import Role
+from fomostream.stream.rhythm import FEWEST_ROWS, Rhythm, find_rhythm
+
+# A category column gets an indicator for each of its commonest values, and one for all the others.
+INDICATORS = 12
+SHORT_MEMORY = 2
+# Rhythm is judged on the current regime, but on no fewer rows than this.
+RHYTHM_ROWS = 256
+
+_NO_TRACE = np.empty((0, 0, filters.TRACE))
+
+
+class Kind(Enum):
+    LEVEL = auto()
+    SURPRISE = auto()  # the value less its prediction from the last few
+    SMOOTH = auto()  # a moving average
+    SEASON = auto()  # the value less that of a period earlier, averaged
+    MISSING = auto()
+    CATEGORY = auto()
+
+    @property
+    def slot(self) -> str:
+        """The field of a track that says where this feature goes."""
+        return f"{self.name.lower()}_slot"
+
+
+class Category(NamedTuple):
+    name: str
+    source: int
+    known: np.ndarray  # every value in the context, commonest first, with missing as -inf
+    slots: slice
+
+
+class Derived(NamedTuple):
+    features: np.ndarray
+    novel: np.ndarray  # the row has a category, or lacks a value, for the first time
+    alarms: np.ndarray | float  # logits, from columns that drift, stick or turn noisy
+    state: np.ndarray  # the filters' state after the last row
+
+
+class Features:
+    """Fitted to the `members` of the consecutive `rows`. `fitted` holds what it makes of all those rows."""
+
+    def __init__(
+        self,
+        roles: dict[str, Role],
+        sources: dict[str, int],
+        rows: np.ndarray,
+        members: np.ndarray,
+        temporal: bool,
+        regime_start: int = 0,
+    ) -> None:
+        # The column and the kind of each feature.
+        self.origins: list[tuple[str, Kind]] = []
+        self.numeric = [name for name, role in roles.items() if role is Role.NUMBER]
+        numbers = rows.T[[sources[name] for name in self.numeric]][:, members].copy(order="C")
+        numbers[~is_number(numbers)] = np.nan
+        self.ordered = _sorted_without_gaps(numbers)
+        self.tracks = tracks.new_tracks([sources[name] for name in self.numeric], self.ordered)
+        self.temporal = temporal and len(members) >= FEWEST_ROWS and bool(self.numeric)
+        self.rhythm = Rhythm.none(len(self.numeric))
+        if self.temporal:
+            self.rhythm = find_rhythm(_series(numbers, members, regime_start))
+            tracks.fit_predictors(self.tracks, rows, members)
+        self._assign_numeric_slots(np.isnan(numbers).any(axis=1))
+        self.categories = [
+            self._category(name, sources[name], rows[members, sources[name]])
+            for name, role in roles.items()
+            if role is Role.CATEGORY
+        ]
+        trace = np.empty((len(rows), len(self.numeric), filters.TRACE)) if self.temporal else _NO_TRACE
+        self.fitted = self.derive(rows, tracks.starting_state(self.tracks, rows), rows[:0], trace)
+        if self.temporal:
+            tracks.fit_bands(self.tracks, self.rhythm, numbers, trace[members[:: 1 + len(members) // 1024]])
+
+    def derive(self, rows: np.ndarray, state: np.ndarray, past: np.ndarray, trace: np.ndarray = _NO_TRACE) -> Derived:
+        """`rows` come straight after `past`, at which the filters were in `state`."""
+        # With no usable column, one constant feature makes every row the same.
+        features, novel = np.zeros((len(rows), len(self.origins) or 1)), np.zeros(len(rows), bool)
+        filters.place_levels(self.tracks, rows, features, novel)
+        for category in self.categories:
+            matches = category_values(rows[:, category.source])[:, None] == category.known
+            features[:, category.slots] = matches[:, : INDICATORS + 1]
+            if len(category.known) > INDICATORS:
+                features[:, category.slots.stop - 1] = matches[:, INDICATORS:].any(axis=1)
+            novel |= ~matches.any(axis=1)
+        if not self.temporal:
+            return Derived(features, novel, 0.0, state)
+        state = state.copy()
+        return Derived(features, novel, filters.follow(self.tracks, state, past, rows, features, trace), state)
+
+    def _assign_numeric_slots(self, ever_missing: np.ndarray) -> None:
+        ordered, wandering, period, _ = self.rhythm
+        self.tracks["period"] = period
+        for column, name in enumerate(self.numeric):
+            wanted = {
+                Kind.LEVEL: not wandering[column],
+                Kind.SURPRISE: ordered[column],
+                # Averaging brings a small lasting shift out of the noise, once any column shows that this is a series.
+                Kind.SMOOTH: ordered.any() and self.rhythm.memory[column] < SHORT_MEMORY and not wandering[column],
+                Kind.SEASON: period[column] > 0,
+                Kind.MISSING: ever_missing[column],
+            }
+            for kind in filter(wanted.get, wanted):
+                self.tracks[kind.slot][column] = len(self.origins)
+                self.origins.append((name, kind))
+
+    def _category(self, name: str, source: int, cells: np.ndarray) -> Category:
+        values, counts = np.unique(category_values(cells), return_counts=True)
+        start = len(self.origins)
+        self.origins += [(name, Kind.CATEGORY)] * min(len(values), INDICATORS + 1)
+        return Category(name, source, values[np.argsort(-counts, kind="stable")], slice(start, len(self.origins)))
+
+
+def category_values(cells: np.ndarray) -> np.ndarray:
+    """Missing is a value like any other, so it must equal itself."""
+    return np.where(np.isnan(cells), -np.inf, cells)
+
+
+def _sorted_without_gaps(numbers: np.ndarray) -> np.ndarray:
+    """Each column sorted, with its median in place of NaN."""
+    ordered = np.sort(numbers, axis=1)
+    for column in ordered:
+        if np.isnan(column[-1]):
+            column[np.isnan(column)] = np.nanmedian(column)
+            column.sort()
+    return ordered
+
+
+def _series(numbers: np.ndarray, members: np.ndarray, regime_start: int) -> np.ndarray:
+    """The current regime's numbers at their places in time. A step from the last regime would look like wandering."""
+    first = max(0, min(int(np.searchsorted(members, regime_start)), len(members) - RHYTHM_ROWS))
+    series = np.full((len(numbers), members[-1] - members[first] + 1), np.nan)
+    series[:, members[first:] - members[first]] = numbers[:, first:]
+    return series
