@@ -34,7 +34,7 @@ TIE_BREAK = 3e-4
 
 def fit_geometry(context: np.ndarray, gap: int = 0, seed: int = 0) -> Geometry:
     """`context` is finite, (n, d) float64. Rows up to `gap` apart are too alike to count as each other's neighbours."""
-    marginals = _fit_marginals(context)
+    marginals = fit_marginals(context)
     new = np.full(len(context), -1)
     points = np.concatenate(in_parts(lambda part: place(marginals, context[part], new[part])[0], len(context)), axis=1)
     sample, stretch = _draw(len(context), seed)
@@ -67,7 +67,7 @@ def tail_lengths(ordered: np.ndarray, deviation: np.ndarray | float) -> np.ndarr
     return np.maximum(np.abs(ends - ends[:, :, -1:]).sum(axis=2) / max(count, 1), SHORTEST_TAIL * deviation)
 
 
-def _fit_marginals(context: np.ndarray) -> Marginals:
+def fit_marginals(context: np.ndarray) -> Marginals:
     n = len(context)
     ordered = np.array(context.T, order="C")
     ordered.sort(axis=1)

@@ -16,10 +16,12 @@ WAIT = 16
 SUSPICIOUS, MOST_SURPRISE, EPISODE_SURPRISE = 0.02, 5.0, 22.0
 # An episode is over after this many records outside it.
 CALM = 2 * WAIT
+# Drift is twice too many p-values under this level, among this many records.
+DRIFT_LEVEL, DRIFT_ROWS = 0.05, 1024
 
 
-def review(history: History, fences: Fences, adapt_after: int) -> int | None:
-    """Judge the records that have waited long enough. If an episode has become the new normal, return its start."""
+def review(history: History, fences: Fences, adapt_after: int) -> bool:
+    """Judge the records that have waited long enough. Return whether an episode has become the new normal."""
     waiting = history.where(Standing.WAITING)
     due = waiting[waiting < history.size - WAIT]
     if len(due):
@@ -34,12 +36,21 @@ def review(history: History, fences: Fences, adapt_after: int) -> int | None:
     episode = held[ended[-1] + 1 :] if len(ended) else held
     history.standing[held[: len(held) - len(episode)]] = Standing.EXCLUDED
     if not len(episode) or history.size < _promotion_time(episode[0], adapt_after):
-        return None
+        return False
     if episode[-1] < history.size - WAIT - 1:
         # It may be ending. If not, the next review will tell.
-        return None
+        return False
     history.standing[episode] = history.standing[history.where(Standing.WAITING)] = Standing.ADMITTED
-    return int(episode[0])
+    history.regime_start = int(episode[0])
+    # They are normal now, and must not drag the records after them into another episode.
+    history.p_values[episode[0] : history.size] = 1
+    return True
+
+
+def has_drifted(history: History) -> bool:
+    """Whether the records admitted lately are mildly unusual so often that the context should catch up early."""
+    p_values = history.p_values[history.where(Standing.ADMITTED)[-DRIFT_ROWS:]]
+    return bool(np.count_nonzero(p_values < DRIFT_LEVEL) > 2 * DRIFT_LEVEL * max(len(p_values), DRIFT_ROWS / 4))
 
 
 def until_promotion(history: History, adapt_after: int) -> int:

@@ -8,11 +8,11 @@ ANCHOR = 4
 TIE = 0.02
 # The least scale of the tail, in logits. Identical rows have no spread at all.
 FLATTEST_TAIL = 0.25
+OPTIMISM_LEVEL = 0.02
 
 
 class Calibration:
     def __init__(self, scores: np.ndarray, optimism: float = 1.0) -> None:
-        """`optimism` is how many times more often new normal records have scored high than such scores foretold."""
         self.logits, self.optimism = np.sort(logit(scores)), optimism
         n = len(scores)
         self.anchor_rank = min(ANCHOR, n)
@@ -35,6 +35,12 @@ class Calibration:
         if rank >= self.anchor_rank + 1:
             return float(softplus(self.logits[1 - int(rank)] + 2 * TIE))
         return float(softplus(self.anchor + 2 * TIE + self.scale * max(0, np.log(self.anchor_rank / rank))))
+
+
+def optimism(arrival_p_values: np.ndarray) -> float:
+    """How many times too often context rows had a low p-value when they arrived, less what chance could explain."""
+    expected = OPTIMISM_LEVEL * np.count_nonzero(arrival_p_values < 1) + 1
+    return max(1.0, float(np.count_nonzero(arrival_p_values < OPTIMISM_LEVEL) - 1.5 * expected**0.5) / expected)
 
 
 def softplus(logits: np.ndarray | float) -> np.ndarray:

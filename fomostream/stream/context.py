@@ -1,4 +1,4 @@
-"""The context as of one refresh: its features, the model conditioned on it, and its calibration. It never changes."""
+"""The context as of one refresh: its features, the model conditioned on it, and its calibration."""
 
 from typing import NamedTuple
 
@@ -6,21 +6,24 @@ import numpy as np
 
 from fomostream.model.scorer import Model, Scorer
 from fomostream.settings import Settings
-from fomostream.stream.calibration import Calibration, logit, softplus
+from fomostream.stream.calibration import Calibration, logit, optimism, softplus
 from fomostream.stream.columns import assign_roles
 from fomostream.stream.features import Derived, Features
 from fomostream.stream.gross import Fences, gross_rows
 from fomostream.stream.history import History, Standing
+from fomostream.stream.likeness import Likeness
+from fomostream.stream.verdicts import Verdicts
 
-# Calibration scores this many of the latest context rows: enough to count down to a p-value of 0.002.
+# Calibration scores up to this many of the latest context rows: enough to count down to a p-value of 0.002.
 CALIBRATION_ROWS = 2048
+# A series is calibrated on stretches of a third of it, each held out whole.
 FOLDS = 3
-# After a regime change it scores the new regime alone, if that has this many rows.
+# After a regime change calibration scores the new regime alone, but no fewer rows than this.
 REGIME_ROWS = 256
-# A first-time category or gap scores at least this p-value: flagged at any usual alpha, yet admitted, so learned.
+# A first-time category or gap gets at most this p-value: flagged at the usual alphas, yet admitted, and so learned.
 NOVEL_P_VALUE = 5e-4
-# Optimism is measured by how often context rows had a p-value under this when they arrived.
-OPTIMISM_LEVEL = 0.02
+# A record like a confirmed fault gets at most the first p-value, and one like a dismissed alarm at least the second.
+FAULT_P_VALUE, DISMISSED_P_VALUE = 1e-6, 0.15
 
 
 class Assessment(NamedTuple):
@@ -29,53 +32,75 @@ class Assessment(NamedTuple):
 
 
 class Context:
-    def __init__(self, history: History, size: int, regime_start: int, settings: Settings, model: Model) -> None:
-        """From the first `size` rows of `history`, and nothing else, so that saved state gives the same context."""
+    def __init__(self, history: History, verdicts: Verdicts, settings: Settings, model: Model) -> None:
+        """From what `history` and `verdicts` held at the last refresh, so that saved state gives the same context."""
         self.members = members = history.where(Standing.CONTEXT)
-        rows = history.values[:size]
+        rows = history.values[: history.fitted]
         self.roles = assign_roles(history.names, rows[members], settings)
-        self.features = Features(self.roles, history.names, rows, members, settings.temporal == "auto", regime_start)
-        rhythm = self.features.rhythm
-        settled = ~rhythm.wandering
-        self.fences = Fences(self.features.tracks["source"][settled], self.features.ordered[settled])
-        # A row's neighbours in time are too like it to stand in for the rows that a new record will find.
-        memory = rhythm.memory[settled].max(initial=1)
-        gap = int(min(max(2 * memory, 20), len(members) / 8)) if rhythm.ordered.any() else 0
-        self.scorer = Scorer(model, self.features.fitted.features[members], gap, settings.seed)
-        first = min(int(np.searchsorted(members, regime_start)), len(members) - REGIME_ROWS)
-        regime = np.arange(max(first, 0), len(members))
-        self.calibrated = regime[-CALIBRATION_ROWS:]
-        scores = self._held_out_scores(regime, gap) if gap else self.scorer.score_members(self.calibrated)
-        optimism = _optimism(history.p_values[members[self.calibrated]])
-        self.calibration = Calibration(scores, optimism)
-        self.novel_score = self.calibration.score_at(NOVEL_P_VALUE)
+        temporal = settings.temporal == "auto"
+        self.features = Features(self.roles, history.names, rows, members, temporal, history.regime_start)
+        self.fences = Fences(*self.features.settled_columns())
+        self.likeness, self.trusted = None, np.arange(len(members))
+        if verdicts.fitted:
+            plain = Features(self.roles, history.names, rows, members, temporal=False)
+            judged = verdicts.widened(len(history.names))[: verdicts.fitted], verdicts.is_outlier[: verdicts.fitted]
+            self.likeness = Likeness(plain, rows[members], *judged, settings.seed)
+            # The model does not see the doubtful members. Calibration does, or it would lose the tail that they are.
+            self.trusted = self.likeness.trusted
+        self.scorer = Scorer(model, self._member_features(self.trusted), self.features.gap, settings.seed)
+        first = min(int(np.searchsorted(members, history.regime_start)), len(members) - REGIME_ROWS)
+        self.calibrated, scores = self._unseen_scores(np.arange(max(first, 0), len(members)))
+        self.logit_spread = float(logit(scores).std()) + 0.05
+        if self.likeness:
+            scores = softplus(logit(scores) + self.logit_spread * self.likeness.member_tilt(self.calibrated))
+        self.calibration = Calibration(scores, optimism(history.p_values[members[-CALIBRATION_ROWS:]]))
 
     def assess(self, rows: np.ndarray, state: np.ndarray, past: np.ndarray) -> Assessment:
         derived = self.features.derive(rows, state, past)
         scores = self.scorer.score(derived.features)
-        if np.count_nonzero(derived.alarms):
+        if derived.any_alarm:
             scores = np.where(derived.alarms, softplus(logit(scores) + derived.alarms), scores)
-        if np.count_nonzero(derived.novel):
-            scores = np.where(derived.novel, np.maximum(scores, self.novel_score + scores / 100), scores)
+        if self.likeness:
+            scores = softplus(logit(scores) + self.logit_spread * self.likeness.tilt(rows))
+        if derived.any_novel:
+            scores = np.where(derived.novel, self._at_least(NOVEL_P_VALUE, scores), scores)
+        if self.likeness:
+            fault, normal = self.likeness.match(rows)
+            ceiling = self.calibration.score_at(DISMISSED_P_VALUE)
+            scores = np.where(fault, self._at_least(FAULT_P_VALUE, scores), scores)
+            # Squeezed just under the ceiling rather than cut off at it, so that these records keep their order.
+            scores = np.where(normal, np.minimum(scores, ceiling * (0.8 + 0.1 * scores / (scores + ceiling))), scores)
         return Assessment(scores, derived)
 
     def gross_members(self) -> np.ndarray:
         """The rows of the history that are in the context, but should not be."""
-        features = self.scorer.context[self.calibrated]
-        return self.members[self.calibrated[gross_rows(features, logit(self.scorer.score_members(self.calibrated)))]]
+        latest = np.sort(self.calibrated)
+        return self.members[latest[gross_rows(self._member_features(latest), logit(self._left_out(latest)))]]
 
-    def _held_out_scores(self, regime: np.ndarray, gap: int) -> np.ndarray:
-        """In a series, a stretch of rows shares its luck. So whole stretches are left out, the latest first."""
-        scorer, scores = self.scorer, []
-        for fold in np.array_split(regime, FOLDS)[::-1]:
-            rest = Scorer(scorer.model, np.delete(scorer.context, fold, axis=0), gap, scorer.seed)
-            scores.append(rest.score(scorer.context[fold]))
-            if sum(map(len, scores)) > 0.7 * CALIBRATION_ROWS:
-                break
-        return np.concatenate(scores)
+    def _at_least(self, p_value: float, scores: np.ndarray) -> np.ndarray:
+        return np.maximum(scores, self.calibration.score_at(p_value) + scores / 100)
 
+    def _unseen_scores(self, regime: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Some of the latest members of `regime`, and what they would have scored as new records."""
+        if not self.features.gap:
+            return regime[-CALIBRATION_ROWS:], self._left_out(regime[-CALIBRATION_ROWS:])
+        # In a series, nearby rows share their luck, so leaving out one at a time would flatter them all.
+        folds = np.array_split(regime, FOLDS)[::-1][: max(1, round(CALIBRATION_ROWS * FOLDS / len(regime)))]
+        scores = []
+        for fold in folds:
+            others = self._member_features(np.setdiff1d(self.trusted, fold, assume_unique=True))
+            scores.append(
+                Scorer(self.scorer.model, others, self.features.gap, self.scorer.seed).score(
+                    self._member_features(fold)
+                )
+            )
+        return np.concatenate(folds), np.concatenate(scores)
 
-def _optimism(p_values: np.ndarray) -> float:
-    """What chance could explain is not counted."""
-    expected = OPTIMISM_LEVEL * np.count_nonzero(p_values < 1) + 1
-    return max(1.0, (np.count_nonzero(p_values < OPTIMISM_LEVEL) - 1.5 * expected**0.5) / expected)
+    def _left_out(self, members: np.ndarray) -> np.ndarray:
+        scores, trusted = np.empty(len(members)), np.isin(members, self.trusted)
+        scores[trusted] = self.scorer.score_members(self.trusted.searchsorted(members[trusted]))
+        scores[~trusted] = self.scorer.score(self._member_features(members[~trusted]))
+        return scores
+
+    def _member_features(self, members: np.ndarray) -> np.ndarray:
+        return self.features.fitted.features[self.members[members]]

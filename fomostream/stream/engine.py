@@ -5,7 +5,7 @@ back those that waited, and now and then a refresh makes a new context from the 
 counts, so results do not depend on how records are batched.
 """
 
-from dataclasses import dataclass
+from collections import ChainMap
 from typing import NamedTuple
 
 import numpy as np
@@ -18,26 +18,17 @@ from fomostream.stream.cells import Records
 from fomostream.stream.context import Assessment, Context
 from fomostream.stream.history import History, Standing
 from fomostream.stream.reasons import Blame, blame
-from fomostream.stream.verdicts import Verdicts
+from fomostream.stream.verdicts import OUTLIER, UNKNOWN, Verdicts
 
 # The most records between reviews, and so the largest batch that is scored at once.
 REVIEW_EVERY = 1024
-# A context is stale once this share of the records since its refresh have a p-value under STALE_LEVEL.
-STALE_LEVEL, STALE_SHARE = 0.05, 0.1
-
-
-@dataclass
-class Clock:
-    """Positions in the history."""
-
-    fitted: int = 0  # the context was made from the rows before this; 0 in warm-up
-    reviewed: int = 0  # the rows before this have their p-values
-    next_review: int = 0
-    regime_start: int = 0
+# A context counts as full at this share of its size, since screening takes a few rows out.
+FULL = 0.9
+FEWEST_ROWS = 2
 
 
 class Results(NamedTuple):
-    """Scores and p-values are NaN in warm-up. Only flagged records have a reason."""
+    """Scores and p-values are NaN in warm-up and for rejected records. Only flagged records have a reason."""
 
     scores: np.ndarray
     p_values: np.ndarray
@@ -52,133 +43,140 @@ class Results(NamedTuple):
 
 
 class Engine:
-    def __init__(
-        self,
-        settings: Settings,
-        history: History | None = None,
-        clock: Clock | None = None,
-        verdicts: Verdicts | None = None,
-    ) -> None:
+    def __init__(self, settings: Settings, history: History | None = None, verdicts: Verdicts | None = None) -> None:
         self.settings, self.model = settings, load_model(settings.model, settings.device)
-        self.history = history or History()
-        self.clock = clock or Clock(next_review=max(settings.warmup, 2))
+        self.history = history or History(next_review=max(settings.warmup, FEWEST_ROWS))
         self.verdicts = verdicts or Verdicts()
         self.context: Context | None = None
-        self._promotions: list[int] = []
         self.filter_state = np.empty((0, 0))
-        if self.clock.fitted:
+        self._promotions: list[int] = []
+        if self.history.fitted:
             self._fit()
 
     def process(self, records: Records, verdicts: np.ndarray | None = None, with_reasons: bool = True) -> Results:
-        """Score each record, then learn from it."""
-        results = Results.blank(len(records.values))
+        """Score each record, then learn from it, and then from its verdict if it has one."""
+        size = len(records.values)
+        results = Results.blank(size)
         self._promotions, start = results.promotions, 0
-        while start < len(records.values):
-            span = slice(start, start + self.clock.next_review - self.history.size)
-            segment = records.take(span)
-            assessment = self.assess(segment)
-            if self.context and assessment:
-                results.scores[span] = assessment.scores
-                results.p_values[span] = p_values = self.context.calibration.p_values(assessment.scores)
+        judged = [] if verdicts is None else np.flatnonzero(verdicts != UNKNOWN)[::-1].tolist()
+        while start < size:
+            stop = min(start + self.history.next_review - self.history.size, judged[-1] + 1 if judged else size)
+            segment = records.take(slice(start, stop))
+            if assessment := self.assess(segment):
+                results.scores[start:stop] = assessment.scores
+                results.p_values[start:stop] = p_values = self.p_values(assessment)
                 flagged = np.flatnonzero(p_values <= self.settings.alpha)
                 if with_reasons and len(flagged):
-                    reasons = self.blame(segment, flagged).reasons(segment.labels | self.history.labels)
+                    reasons = self.blame(segment, flagged).reasons(ChainMap(segment.labels, self.history.labels))
                     results.reasons.update(zip((start + flagged).tolist(), reasons, strict=True))
             self.learn(segment, assessment)
-            start = span.stop
+            if verdicts is not None and judged and judged[-1] < stop:
+                row = slice(judged.pop(), stop)
+                self.take_verdicts(records.take(row), verdicts[row] == OUTLIER)
+            start = stop
         return results
 
     def assess(self, records: Records) -> Assessment | None:
         """Score records as the next in the stream, and change nothing. None in warm-up."""
-        history = self.history
         if self.context is None:
             return None
-        return self.context.assess(history.align(records), self.filter_state, history.values[: history.size])
+        return self.context.assess(self.history.align(records), self.filter_state, self.history.rows)
+
+    def p_values(self, assessment: Assessment) -> np.ndarray:
+        assert self.context is not None
+        return self.context.calibration.p_values(assessment.scores)
 
     def blame(self, records: Records, chosen: np.ndarray) -> Blame:
         """For the `chosen` of these records, as the next in the stream."""
         assert self.context is not None
-        history = self.history
-        return blame(self.context, history.align(records), self.filter_state, history.values[: history.size], chosen)
+        return blame(self.context, self.history.align(records), self.filter_state, self.history.rows, chosen)
 
     def learn(self, records: Records, assessment: Assessment | None) -> None:
         """Take in what was just assessed. The records must not run past the next review; one never does."""
         self.history.append(records, assessment.scores if assessment else 0.0)
         if assessment:
             self.filter_state = assessment.derived.state
-        if self.history.size == self.clock.next_review:
-            self._review() if self.context else self._start(screen=True)
+        if self.history.size == self.history.next_review:
+            if self.context:
+                self._review()
+            else:
+                self._start(screen=True)
 
     def start_from(self, records: Records) -> None:
-        """Skip the warm-up: these records are known to be good."""
+        """Skip the warm-up, if there are enough of these records. They are known to be good."""
         self.history.append(records, 0.0)
-        self._start(screen=False)
+        if self.history.size >= FEWEST_ROWS:
+            self._start(screen=False)
+
+    def take_verdicts(self, records: Records, is_outlier: np.ndarray) -> None:
+        self.history.add_columns(records)
+        rows = self.history.align(records)
+        self.verdicts.add(rows, is_outlier)
+        if self.context and self.context.likeness:
+            self.context.likeness.add(rows, is_outlier)
+        if self.context and self.verdicts.need_refresh():
+            self._review(refresh=True)
 
     def _start(self, screen: bool) -> None:
         self.history.standing[: self.history.size] = Standing.ADMITTED
         self._refresh(screen)
 
-    def _review(self) -> None:
+    def _review(self, refresh: bool = False) -> None:
         assert self.context is not None
-        history, clock = self.history, self.clock
-        new = slice(clock.reviewed, history.size)
+        history = self.history
+        new = slice(history.reviewed, history.size)
         history.p_values[new] = self.context.calibration.p_values(history.scores[new])
-        promoted = admission.review(history, self.context.fences, self.settings.adapt_after)
-        if promoted is not None:
-            clock.regime_start = promoted
-            self._promotions.append(history.size - promoted)
-            # They are normal now, and must not drag the records after them into another episode.
-            history.p_values[promoted : history.size] = 1
+        history.standing[self._like_faults(Standing.WAITING, Standing.ADMITTED, Standing.QUARANTINED)] = (
+            Standing.EXCLUDED
+        )
+        if admission.review(history, self.context.fences, self.settings.adapt_after):
+            self._promotions.append(history.size - history.regime_start)
             self._refresh(screen=True)
-        elif history.size >= self._next_refresh() or self._is_stale():
+        elif refresh or history.size >= self._next_refresh() or admission.has_drifted(history):
             self._refresh()
         else:
             self._schedule_review()
 
-    def _is_stale(self) -> bool:
-        p_values = self.history.p_values[self.history.where(Standing.ADMITTED)][-REVIEW_EVERY:]
-        return np.count_nonzero(p_values < STALE_LEVEL) > STALE_SHARE * max(len(p_values), REVIEW_EVERY / 4)
-
     def _next_refresh(self) -> int:
-        """A refresh costs as much as a thousand records: a growing context gets one per half, a full one per turnover."""
+        """A refresh costs as much as thousands of records, so a growing context gets one per half, a full one per turnover."""
         assert self.context is not None
         size = len(self.context.members)
-        return self.clock.fitted + max(
-            size if size >= 0.98 * self.settings.context_size else size // 2, 2 * admission.WAIT
-        )
+        interval = size if size >= FULL * self.settings.context_size else size // 2
+        return self.history.fitted + max(interval, 2 * admission.WAIT)
 
     def _refresh(self, screen: bool = False) -> None:
         """`screen` if the newest rows were admitted without being judged, so that gross outliers may be among them."""
-        history = self.history
-        history.standing[history.where(Standing.ADMITTED)] = Standing.CONTEXT
-        history.standing[history.where(Standing.CONTEXT)[: -self.settings.context_size]] = Standing.EXCLUDED
-        self._forget()
-        self.clock.fitted = history.size
+        self.history.slide(self.settings.context_size)
+        self.verdicts.slide()
         self._fit()
         assert self.context is not None
-        if screen and len(gross := self.context.gross_members()):
-            history.standing[gross] = Standing.EXCLUDED
+        unfit = np.union1d(
+            self._like_faults(Standing.CONTEXT), self.context.gross_members() if screen else np.arange(0)
+        )
+        if 0 < len(unfit) <= len(self.context.members) - FEWEST_ROWS:
+            self.history.standing[unfit] = Standing.EXCLUDED
             self._fit()
         self._schedule_review()
 
-    def _forget(self) -> None:
-        """Drop the rows before the context. Excluded rows within it keep time true, so as many stay as there is room for."""
-        history = self.history
-        keep = np.arange(history.size) >= history.where(Standing.CONTEXT)[0]
-        keep[history.where(Standing.QUARANTINED)] = True
-        keep[history.where(Standing.EXCLUDED)[: -self.settings.context_size]] = False
-        self.clock.regime_start = int(keep[: self.clock.regime_start].sum())
-        history.keep(np.flatnonzero(keep))
+    def _like_faults(self, *standings: Standing) -> np.ndarray:
+        if not (self.context and self.context.likeness):
+            return np.arange(0)
+        rows = np.concatenate([self.history.where(standing) for standing in standings])
+        return rows[self.context.likeness.match(self.history.values[rows]).fault]
 
     def _fit(self) -> None:
-        history, fitted = self.history, self.clock.fitted
+        """Make the context of the last refresh, and catch up with what has come since."""
+        history, verdicts = self.history, self.verdicts
         with single_threaded_blas():
-            self.context = Context(history, fitted, self.clock.regime_start, self.settings, self.model)
-        features = self.context.features
-        since = history.values[fitted : history.size]
-        self.filter_state = features.derive(since, features.fitted.state, history.values[:fitted]).state
+            self.context = context = Context(history, verdicts, self.settings, self.model)
+        before, since = np.split(history.rows, [history.fitted])
+        self.filter_state = context.features.derive(since, context.features.fitted.state, before).state
+        if context.likeness:
+            context.likeness.add(
+                verdicts.widened(len(history.names))[verdicts.fitted :], verdicts.is_outlier[verdicts.fitted :]
+            )
 
     def _schedule_review(self) -> None:
-        size = self.clock.reviewed = self.history.size
-        wait = min(REVIEW_EVERY, admission.until_promotion(self.history, self.settings.adapt_after))
-        self.clock.next_review = min(size + wait, self._next_refresh())
+        history = self.history
+        wait = min(REVIEW_EVERY, admission.until_promotion(history, self.settings.adapt_after))
+        history.reviewed, history.next_review = history.size, min(history.size + wait, self._next_refresh())

@@ -12,7 +12,8 @@ from fomostream.stream.rhythm import FEWEST_ROWS, Rhythm, find_rhythm
 
 # A category column gets an indicator for each of its commonest values, and one for all the others.
 INDICATORS = 12
-SHORT_MEMORY = 2
+# A moving average makes even independent values resemble each other for about this many records.
+LEAST_GAP = 20
 # Rhythm is judged on the current regime, but on no fewer rows than this.
 RHYTHM_ROWS = 256
 
@@ -43,8 +44,10 @@ class Category(NamedTuple):
 class Derived(NamedTuple):
     features: np.ndarray
     novel: np.ndarray  # the row has a category, or lacks a value, for the first time
-    alarms: np.ndarray | float  # logits, from columns that drift, stick or turn noisy
+    alarms: np.ndarray  # logits, from columns that drift, stick or turn noisy
     state: np.ndarray  # the filters' state after the last row
+    any_novel: bool
+    any_alarm: bool
 
 
 class Features:
@@ -71,6 +74,9 @@ class Features:
         if self.temporal:
             self.rhythm = find_rhythm(_series(numbers, members, regime_start))
             tracks.fit_predictors(self.tracks, rows, members)
+        # Rows up to this far apart are too alike to stand in for the neighbours that a new record will find.
+        memory = self.rhythm.memory[~self.rhythm.wandering].max(initial=1)
+        self.gap = int(min(max(2 * memory, LEAST_GAP), len(members) / 8)) if self.rhythm.ordered.any() else 0
         self._assign_numeric_slots(np.isnan(numbers).any(axis=1))
         self.categories = [
             self._category(name, sources[name], rows[members, sources[name]])
@@ -94,19 +100,25 @@ class Features:
                 features[:, category.slots.stop - 1] = matches[:, INDICATORS:].any(axis=1)
             novel |= ~matches.any(axis=1)
         if not self.temporal:
-            return Derived(features, novel, 0.0, state)
+            return Derived(features, novel, np.zeros(len(rows)), state, bool(np.count_nonzero(novel)), False)
         state = state.copy()
-        return Derived(features, novel, filters.follow(self.tracks, state, past, rows, features, trace), state)
+        alarms = filters.follow(self.tracks, state, past, rows, features, trace)
+        return Derived(features, novel, alarms, state, bool(np.count_nonzero(novel)), bool(np.count_nonzero(alarms)))
+
+    def settled_columns(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where the numeric columns that have shown their range are in a row, and their sorted values."""
+        settled = ~self.rhythm.wandering
+        return self.tracks["source"][settled], self.ordered[settled]
 
     def _assign_numeric_slots(self, ever_missing: np.ndarray) -> None:
-        ordered, wandering, period, _ = self.rhythm
+        ordered, wandering, period, memory = self.rhythm
         self.tracks["period"] = period
         for column, name in enumerate(self.numeric):
             wanted = {
                 Kind.LEVEL: not wandering[column],
                 Kind.SURPRISE: ordered[column],
                 # Averaging brings a small lasting shift out of the noise, once any column shows that this is a series.
-                Kind.SMOOTH: ordered.any() and self.rhythm.memory[column] < SHORT_MEMORY and not wandering[column],
+                Kind.SMOOTH: ordered.any() and memory[column] < 2 and not wandering[column],
                 Kind.SEASON: period[column] > 0,
                 Kind.MISSING: ever_missing[column],
             }

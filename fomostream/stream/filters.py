@@ -97,16 +97,15 @@ def follow(
 def _absorb(track: np.void, now: np.ndarray, value: float, predicted: float) -> None:
     """Take a value into the averages. A lone spike leaves no echo, and a jump is followed from its second record."""
     excess = value - min(max(value, predicted - track.limit), predicted + track.limit)
-    if excess * now[STRAYED] > 0:
-        for index in (LAST, BEFORE_LAST, QUICK_MEAN, SMOOTH_MEAN):
-            now[index] += excess
-        now[STRAYED] = 0
-    else:
-        value -= excess
-        now[STRAYED] = np.sign(excess)
+    # A jump is as far as two records in a row agree on.
+    jump = np.sign(excess) * min(abs(excess), abs(now[STRAYED]) + track.limit) if excess * now[STRAYED] > 0 else 0.0
+    for index in (LAST, BEFORE_LAST, QUICK_MEAN, SMOOTH_MEAN):
+        now[index] += jump
+    now[STRAYED] = excess - jump
+    value -= now[STRAYED]
     now[ROUGHNESS] += ROUGH * (min(abs(value - now[LAST]), 2 * track.limit) - now[ROUGHNESS])
-    if abs(excess) > track.limit and now[STRAYED]:
-        value = predicted
+    if abs(now[STRAYED]) > track.limit:
+        value = predicted + jump
     now[BEFORE_LAST], now[LAST] = now[LAST], value
     now[QUICK_MEAN] += QUICK * (value - now[QUICK_MEAN])
     now[SMOOTH_MEAN] += SMOOTH * (value - now[SMOOTH_MEAN])

@@ -18,7 +18,14 @@ class Standing(IntEnum):
 
 
 class History:
-    def __init__(self) -> None:
+    """`MARKS` are positions in it."""
+
+    ARRAYS = ("values", "scores", "p_values", "standing")
+    MARKS = ("fitted", "reviewed", "next_review", "regime_start")
+
+    def __init__(self, fitted: int = 0, reviewed: int = 0, next_review: int = 0, regime_start: int = 0) -> None:
+        # The context was made from the rows before `fitted`, which is 0 in warm-up. Those before `reviewed` have p-values.
+        self.fitted, self.reviewed, self.next_review, self.regime_start = fitted, reviewed, next_review, regime_start
         self.names: dict[str, int] = {}
         self.labels: dict[float, str] = {}
         self.size = 0
@@ -28,6 +35,10 @@ class History:
         self.p_values = np.empty(0)
         self.standing = np.empty(0, np.int8)
         self._in_order: tuple[str, ...] = ()
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.values[: self.size]
 
     def align(self, records: Records) -> np.ndarray:
         """The records' values in this history's columns. Columns that it lacks are left out."""
@@ -40,7 +51,7 @@ class History:
 
     def append(self, records: Records, scores: np.ndarray | float) -> None:
         if records.names != self._in_order:
-            self._add_columns(records)
+            self.add_columns(records)
         start, stop = self.size, self.size + len(records.values)
         if stop > len(self.scores):
             self._rearrange(np.arange(self.size), stop + stop // 2)
@@ -53,8 +64,16 @@ class History:
     def where(self, standing: Standing) -> np.ndarray:
         return np.flatnonzero(self.standing[: self.size] == standing)
 
-    def keep(self, rows: np.ndarray) -> None:
-        self._rearrange(rows, len(rows))
+    def slide(self, context_size: int) -> None:
+        """Move the admitted rows into the context and its oldest rows out, and drop what is no longer needed."""
+        self.standing[self.where(Standing.ADMITTED)] = Standing.CONTEXT
+        self.standing[self.where(Standing.CONTEXT)[:-context_size]] = Standing.EXCLUDED
+        keep = np.arange(self.size) >= self.where(Standing.CONTEXT)[0]
+        keep[self.where(Standing.QUARANTINED)] = True
+        # Excluded rows amid the context keep its time true, so they stay, up to a limit.
+        keep[self.where(Standing.EXCLUDED)[:-context_size]] = False
+        self.regime_start, self.fitted = int(keep[: self.regime_start].sum()), int(keep.sum())
+        self._rearrange(np.flatnonzero(keep), self.fitted)
         if self.labels:
             self.labels = {code: self.labels[code] for code in np.unique(self.values[is_text(self.values)]).tolist()}
 
@@ -62,7 +81,7 @@ class History:
         self.names = {name: index for index, name in enumerate(names)}
         self._in_order = tuple(names)
 
-    def _add_columns(self, records: Records) -> None:
+    def add_columns(self, records: Records) -> None:
         """In the order in which they first hold a value, which does not depend on how the records were batched."""
         new = [index for index, name in enumerate(records.names) if name not in self.names]
         if not new:

@@ -105,7 +105,9 @@ def _blame_categories(
 def _phrase(name: str, seen: float, expected: float, noise: float, labels: Mapping[float, str]) -> str:
     # Enough digits to show the difference, even on top of a large offset.
     ratio = abs(expected / (seen - expected)) if seen != expected else 0
-    digits = min(3 + int(math.log10(ratio)), 15) if ratio > 1 else 3
+    digits = (
+        min(3 + int(math.log10(ratio)), 15) if ratio > 1 else 3 if math.isfinite(ratio) and seen not in labels else 6
+    )
     rounded = expected if expected in labels else float(f"{expected:.{digits}g}")
     remark = ", noisier than usual" if noise > 0 else ", stuck or too steady" if noise < 0 else ""
     return f"{name}={show(seen, labels)} (expected {show(rounded, labels)}{remark})"

@@ -5,7 +5,6 @@ Only raw rows, their standing and a few counters are stored. The context is a fu
 
 import json
 import zlib
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from safetensors import SafetensorError
 from fomostream.errors import InputError
 from fomostream.settings import Settings
 from fomostream.stream.cells import Records
-from fomostream.stream.engine import Clock, Engine
+from fomostream.stream.engine import Engine
 from fomostream.stream.history import History
 from fomostream.stream.keyed import Batch, Streams
 from fomostream.stream.verdicts import Verdicts
@@ -24,7 +23,6 @@ FORMAT = 1
 # Settings that decide which rows are stored, or what they mean. The others may change between runs.
 BINDING = ("context_size", "warmup", "adapt_after", "temporal", "seed", "columns", "ignore", "key", "feedback_column")
 
-_HISTORY_ARRAYS = ("values", "scores", "p_values", "standing")
 Arrays = dict[str, np.ndarray]
 
 
@@ -45,12 +43,12 @@ def restore_streams(streams: Streams, blob: bytes) -> None:
 def dump_engines(engines: dict[str, Engine], settings: dict[str, Any]) -> bytes:
     described, arrays = [], {}
     for index, (key, engine) in enumerate(engines.items()):
-        history, clock = engine.history, asdict(engine.clock)
-        described.append(
-            {"key": key, "names": list(history.names), "labels": list(history.labels.items()), "clock": clock}
-        )
-        arrays |= {f"{index}.{name}": getattr(history, name)[: history.size] for name in _HISTORY_ARRAYS}
-        arrays |= {f"{index}.verdicts.{name}": array for name, array in vars(engine.verdicts).items()}
+        history, verdicts = engine.history, engine.verdicts
+        columns = {"names": list(history.names), "labels": list(history.labels.items())}
+        marks = {name: getattr(history, name) for name in History.MARKS}
+        described.append({"key": key, **columns, "marks": marks, "fitted_verdicts": verdicts.fitted})
+        arrays |= {f"{index}.{name}": getattr(history, name)[: history.size] for name in History.ARRAYS}
+        arrays |= {f"{index}.verdict_rows": verdicts.rows, f"{index}.verdicts": verdicts.is_outlier}
     return _pack({"settings": settings, "streams": described}, arrays)
 
 
@@ -74,13 +72,13 @@ def load_batch(blob: bytes) -> Batch:
 def _engines(header: dict[str, Any], arrays: Arrays, settings: Settings) -> dict[str, Engine]:
     engines = {}
     for index, stream in enumerate(header["streams"]):
-        history = History()
+        history = History(**stream["marks"])
         history.name_columns(stream["names"])
         history.labels, history.size = dict(stream["labels"]), len(arrays[f"{index}.values"])
-        for name in _HISTORY_ARRAYS:
+        for name in History.ARRAYS:
             setattr(history, name, arrays[f"{index}.{name}"].copy())
-        verdicts = Verdicts(arrays[f"{index}.verdicts.rows"], arrays[f"{index}.verdicts.is_outlier"])
-        engines[stream["key"]] = Engine(settings, history, Clock(**stream["clock"]), verdicts)
+        verdicts = Verdicts(arrays[f"{index}.verdict_rows"], arrays[f"{index}.verdicts"], stream["fitted_verdicts"])
+        engines[stream["key"]] = Engine(settings, history, verdicts)
     return engines
 
 

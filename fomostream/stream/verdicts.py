@@ -9,6 +9,8 @@ from fomostream.stream.cells import encode
 OUTLIER, NORMAL, UNKNOWN = 1, 0, -1
 # The latest this many of each verdict are kept.
 CAPACITY = 1000
+# A refresh is due once the verdicts have grown by this share.
+GROWTH = 0.25
 
 _SPELLINGS = {OUTLIER: ["1", "yes", "outlier"], NORMAL: ["0", "no", "normal"], UNKNOWN: ["-1", "unknown"]}
 _CELLS = {
@@ -33,9 +35,11 @@ class Verdicts:
 
     rows: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     is_outlier: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
+    # How many of them the context was made with.
+    fitted: int = 0
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    def need_refresh(self) -> bool:
+        return len(self.rows) > (1 + GROWTH) * self.fitted
 
     def add(self, rows: np.ndarray, is_outlier: np.ndarray) -> None:
         self.rows = np.concatenate([self.widened(rows.shape[1]), rows])
@@ -45,6 +49,7 @@ class Verdicts:
         """The rows, with the columns that have appeared since they were stored."""
         return np.pad(self.rows, ((0, 0), (0, columns - self.rows.shape[1])), constant_values=np.nan)
 
-    def trim(self) -> None:
+    def slide(self) -> None:
+        """Drop the oldest, and mark the rest as part of the next context."""
         kept = np.sort(np.concatenate([np.flatnonzero(self.is_outlier == kind)[-CAPACITY:] for kind in (False, True)]))
-        self.rows, self.is_outlier = self.rows[kept], self.is_outlier[kept]
+        self.rows, self.is_outlier, self.fitted = self.rows[kept], self.is_outlier[kept], len(kept)

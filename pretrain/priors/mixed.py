@@ -20,7 +20,7 @@ class MixedPrior:
     # The weight of each family, and the chance of each kind of roughness, by the name of its function.
     families: dict[str, float]
     roughness: dict[str, float] = field(default_factory=dict)
-    columns: tuple[int, int] = (1, 64)
+    columns: tuple[float, float] = (1, 64)
     rows: tuple[int, int] = (30, 4000)
     # The share of contexts that hold outliers, and the most that one holds.
     contaminated: float = 0.3

@@ -7,6 +7,8 @@ from fomostream.model.kernels.lanes import compiled
 from fomostream.model.layout import METRICS, NEIGHBOURS, Geometry
 
 REPAIRS = 3
+# The range-scaled metric, in which a prediction converts back to the feature's own units.
+LINEAR = 1
 # What the features that were never repaired count for, beside those that were.
 BYSTANDER = 0.1
 
@@ -35,12 +37,14 @@ def explain(geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
                 condition(dependence, METRICS + metric, -1, residual, solved, errors)
                 for j in range(d):
                     strength[j] += errors[j] ** 2 + 0.1 * residual[j] ** 2 / dependence.typical[metric, j]
-            # The last metric is linear, so its prediction converts back to the feature's units.
             for j in range(d):
-                scaled = points[METRICS - 1, row, j] - errors[j] * dependence.conditional[2 * METRICS - 1, j]
-                value = min(max(scaled * marginals.span[j], marginals.ordered[j, 0]), marginals.ordered[j, -1])
-                expected[row, j] = marginals.centre[j] + value * marginals.scale[j]
+                expected[row, j] = _predicted(geometry, points[LINEAR, row, j], errors[j], METRICS + LINEAR, j)
             worst = strength.argmax()
+            if blame[row, worst] == 0 and repair < REPAIRS - 1:
+                # Its neighbours were chosen to match the bad value, so the first guess comes from the whole context.
+                residual[:] = points[LINEAR, row] - dependence.mean[LINEAR]
+                condition(dependence, LINEAR, -1, residual, solved, errors)
+                expected[row, worst] = _predicted(geometry, points[LINEAR, row, worst], errors[worst], LINEAR, worst)
             repaired[row, worst] = expected[row, worst]
             blame[row, worst] += strength[worst]
             if repair == REPAIRS - 1:
@@ -48,3 +52,12 @@ def explain(geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
                     if blame[row, j] == 0:
                         blame[row, j] = BYSTANDER * strength[j]
     return blame, expected
+
+
+@compiled
+def _predicted(geometry: Geometry, point: float, error: float, kind: int, j: int) -> float:
+    marginals = geometry.marginals
+    standard = (point - error * geometry.dependence.conditional[kind, j]) * marginals.span[j]
+    return (
+        marginals.centre[j] + min(max(standard, marginals.ordered[j, 0]), marginals.ordered[j, -1]) * marginals.scale[j]
+    )

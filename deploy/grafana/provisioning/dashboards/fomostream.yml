@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: fomostream
+    options:
+      path: /var/lib/grafana/dashboards

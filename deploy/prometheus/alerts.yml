@@ -1,0 +1,76 @@
+# The rules expect the workers to be scraped under a job whose name starts with "fomostream", one job for each topic.
+groups:
+  - name: fomostream
+    rules:
+      - alert: FomostreamOutlierRateHigh
+        # The count keeps a handful of records on a slow stream from firing it.
+        expr: |
+          sum by (job) (rate(fomostream_outliers_total[5m]))
+            / sum by (job) (rate(fomostream_records_total{status="scored"}[5m]))
+            > 5 * max by (job) (fomostream_alpha)
+          and sum by (job) (increase(fomostream_outliers_total[5m])) >= 10
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} is flagging {{ $value | humanizePercentage }} of records, over 5 times alpha."
+          runbook: Read the reason field of the flagged records. If the change is intended, it is adopted after adapt_after records.
+
+      - alert: FomostreamStreamSilent
+        # A worker that has not had a record yet counts from its start.
+        expr: |
+          time() - max by (job) (
+            fomostream_last_record_timestamp_seconds > 0
+            or process_start_time_seconds{job=~"fomostream.*"}
+          ) > 600
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} has had no record for 10 minutes."
+          runbook: If there is no lag, the producers have stopped. If there is, read the worker's log.
+
+      - alert: FomostreamLagGrowing
+        expr: |
+          sum by (job) (fomostream_consumer_lag_records) > 1000
+          and deriv(sum by (job) (fomostream_consumer_lag_records)[5m:15s]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} is falling behind its topic."
+          runbook: Add workers, up to one for each partition, or give each more cores.
+
+      - alert: FomostreamRecordsRejected
+        expr: sum by (job) (increase(fomostream_records_total{status="rejected"}[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} has rejected records in the last 10 minutes."
+          runbook: Rejected records are in the output with their cause in the reason field. Fix the producer, or raise --max-keys.
+
+      - alert: FomostreamStuckInWarmup
+        expr: |
+          sum by (job) (fomostream_warming_keys) > 0.5 * sum by (job) (fomostream_keys)
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Most contexts of {{ $labels.job }} have been in warm-up for 30 minutes."
+          runbook: Each key needs its own warm-up. Lower --warmup, start from --context, or check that --key is not a unique id.
+
+      - alert: FomostreamBrokerUnreachable
+        expr: fomostream_broker_connected == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Kafka."
+          runbook: Check the broker, the network and the credentials. The worker resumes by itself, and loses nothing.
+
+      - alert: FomostreamWorkerDown
+        expr: up{job=~"fomostream.*"} == 0 or absent(up{job=~"fomostream.*"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: A fomostream worker is not answering, or none can be found.
+          runbook: The last line of the worker's log names the cause. Other workers in its group take over its partitions.

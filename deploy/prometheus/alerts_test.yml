@@ -1,0 +1,201 @@
+# promtool test rules deploy/prometheus/alerts_test.yml
+rule_files:
+- alerts.yml
+evaluation_interval: 1m
+tests:
+- name: flags at alpha are quiet, and a burst fires
+  interval: 1m
+  input_series:
+  - series: fomostream_records_total{job="fomostream",status="scored"}
+    values: 0+1000x20
+  - series: fomostream_outliers_total{job="fomostream"}
+    values: 0+10x10 300+200x9
+  - series: fomostream_alpha{job="fomostream"}
+    values: 0.01x20
+  alert_rule_test:
+  - eval_time: 10m
+    alertname: FomostreamOutlierRateHigh
+  - eval_time: 19m
+    alertname: FomostreamOutlierRateHigh
+    exp_alerts:
+    - exp_labels:
+        job: fomostream
+        severity: warning
+      exp_annotations:
+        summary: fomostream is flagging 20% of records, over 5 times alpha.
+        runbook: Read the reason field of the flagged records. If the change is intended, it is adopted after adapt_after records.
+- name: a few flags on a slow stream are quiet
+  interval: 1m
+  input_series:
+  - series: fomostream_records_total{job="fomostream",status="scored"}
+    values: 0+2x20
+  - series: fomostream_outliers_total{job="fomostream"}
+    values: 0+1x20
+  - series: fomostream_alpha{job="fomostream"}
+    values: 0.01x20
+  alert_rule_test:
+  - eval_time: 15m
+    alertname: FomostreamOutlierRateHigh
+- name: ten minutes without a record fire
+  interval: 1m
+  input_series:
+  - series: fomostream_last_record_timestamp_seconds{job="fomostream"}
+    values: 1+60x5 301x20
+  - series: process_start_time_seconds{job="fomostream"}
+    values: '0x26'
+  alert_rule_test:
+  - eval_time: 14m
+    alertname: FomostreamStreamSilent
+  - eval_time: 17m
+    alertname: FomostreamStreamSilent
+    exp_alerts:
+    - exp_labels:
+        job: fomostream
+        severity: warning
+      exp_annotations:
+        summary: fomostream has had no record for 10 minutes.
+        runbook: If there is no lag, the producers have stopped. If there is, read the worker's log.
+- name: a worker that never had a record counts from its start
+  interval: 1m
+  input_series:
+  - series: fomostream_last_record_timestamp_seconds{job="fomostream"}
+    values: '0x20'
+  - series: process_start_time_seconds{job="fomostream"}
+    values: 120x20
+  alert_rule_test:
+  - eval_time: 11m
+    alertname: FomostreamStreamSilent
+  - eval_time: 13m
+    alertname: FomostreamStreamSilent
+    exp_alerts:
+    - exp_labels:
+        job: fomostream
+        severity: warning
+      exp_annotations:
+        summary: fomostream has had no record for 10 minutes.
+        runbook: If there is no lag, the producers have stopped. If there is, read the worker's log.
+- name: lag that keeps growing fires
+  interval: 1m
+  input_series:
+  - series: fomostream_consumer_lag_records{job="fomostream",partition="0"}
+    values: 0+1000x30
+  alert_rule_test:
+  - eval_time: 8m
+    alertname: FomostreamLagGrowing
+  - eval_time: 20m
+    alertname: FomostreamLagGrowing
+    exp_alerts:
+    - exp_labels:
+        job: fomostream
+        severity: warning
+      exp_annotations:
+        summary: fomostream is falling behind its topic.
+        runbook: Add workers, up to one for each partition, or give each more cores.
+- name: a backlog that is draining is quiet
+  interval: 1m
+  input_series:
+  - series: fomostream_consumer_lag_records{job="fomostream",partition="0"}
+    values: 90000-1000x30
+  alert_rule_test:
+  - eval_time: 20m
+    alertname: FomostreamLagGrowing
+- name: a rejected record fires, for a while
+  interval: 1m
+  input_series:
+  - series: fomostream_records_total{job="fomostream",status="rejected"}
+    values: 0x5 1x30
+  alert_rule_test:
+  - eval_time: 5m
+    alertname: FomostreamRecordsRejected
+  - eval_time: 25m
+    alertname: FomostreamRecordsRejected
+  - eval_time: 8m
+    alertname: FomostreamRecordsRejected
+    exp_alerts:
+    - exp_labels:
+        job: fomostream
+        severity: warning
+      exp_annotations:
+        summary: fomostream has rejected records in the last 10 minutes.
+        runbook: Rejected records are in the output with their cause in the reason field. Fix the producer, or raise --max-keys.
+- name: half an hour of warm-up fires
+  interval: 1m
+  input_series:
+  - series: fomostream_warming_keys{job="fomostream"}
+    values: 1x40
+  - series: fomostream_keys{job="fomostream"}
+    values: 1x40
+  alert_rule_test:
+  - eval_time: 20m
+    alertname: FomostreamStuckInWarmup
+  - eval_time: 35m
+    alertname: FomostreamStuckInWarmup
+    exp_alerts:
+    - exp_labels:
+        job: fomostream
+        severity: warning
+      exp_annotations:
+        summary: Most contexts of fomostream have been in warm-up for 30 minutes.
+        runbook: Each key needs its own warm-up. Lower --warmup, start from --context, or check that --key is not a unique id.
+- name: a few new keys among many are quiet
+  interval: 1m
+  input_series:
+  - series: fomostream_warming_keys{job="fomostream"}
+    values: 3x40
+  - series: fomostream_keys{job="fomostream"}
+    values: 100x40
+  alert_rule_test:
+  - eval_time: 35m
+    alertname: FomostreamStuckInWarmup
+- name: a broker away for two minutes fires
+  interval: 1m
+  input_series:
+  - series: fomostream_broker_connected{job="fomostream",instance="a"}
+    values: 1x4 0x10
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: FomostreamBrokerUnreachable
+  - eval_time: 9m
+    alertname: FomostreamBrokerUnreachable
+    exp_alerts:
+    - exp_labels:
+        job: fomostream
+        instance: a
+        severity: critical
+      exp_annotations:
+        summary: a cannot reach Kafka.
+        runbook: Check the broker, the network and the credentials. The worker resumes by itself, and loses nothing.
+- name: a worker down for two minutes fires
+  interval: 1m
+  input_series:
+  - series: up{job="fomostream",instance="a"}
+    values: 1x4 0x10
+  alert_rule_test:
+  - eval_time: 6m
+    alertname: FomostreamWorkerDown
+  - eval_time: 9m
+    alertname: FomostreamWorkerDown
+    exp_alerts:
+    - exp_labels:
+        job: fomostream
+        instance: a
+        severity: critical
+      exp_annotations:
+        summary: A fomostream worker is not answering, or none can be found.
+        runbook: The last line of the worker's log names the cause. Other workers in its group take over its partitions.
+- name: no worker at all fires
+  interval: 1m
+  input_series:
+  - series: up{job="other"}
+    values: 1x10
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: FomostreamWorkerDown
+  - eval_time: 5m
+    alertname: FomostreamWorkerDown
+    exp_alerts:
+    - exp_labels:
+        severity: critical
+      exp_annotations:
+        summary: A fomostream worker is not answering, or none can be found.
+        runbook: The last line of the worker's log names the cause. Other workers in its group take over its partitions.

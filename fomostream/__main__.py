@@ -1,0 +1,3 @@
+from fomostream.cli import main
+
+main(prog_name="fomostream")

@@ -1,0 +1,37 @@
+"""The command line. Commands import the engine only when they run, so that `--help` is instant."""
+
+import logging
+import os
+import sys
+from typing import Any
+
+import click
+
+from fomostream.cli.demo import demo
+from fomostream.cli.report import report
+from fomostream.cli.run import run
+from fomostream.errors import InputError
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except BrokenPipeError:
+            # As after `| head`. Python would complain again when it flushes stdout on the way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except KeyboardInterrupt:
+            context.exit(130)
+        except (InputError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, commands=[run, demo, report])
+@click.version_option(package_name="fomostream")
+def main() -> None:
+    """Outlier scores for streams: no labels, no training, no tuning."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("fomostream: %(message)s"))
+    log = logging.getLogger("fomostream")
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)

@@ -1,0 +1,64 @@
+"""Options from a flag, then the environment, then the config file."""
+
+import os
+import tomllib
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fomostream.settings import Settings
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def option(flag: str, **details: Any) -> Decorator:
+    variable = "FOMOSTREAM_" + flag.split("/")[0].lstrip("-").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_default=True, **details)
+
+
+def settings_options(command: Callable[..., None]) -> Callable[..., None]:
+    for setting in reversed(fields(Settings)):
+        if "help" in setting.metadata:
+            kind = click.Choice(setting.metadata["choices"]) if "choices" in setting.metadata else None
+            flag = "--" + setting.name.replace("_", "-")
+            command = option(flag, default=setting.default, type=kind, help=setting.metadata["help"])(command)
+    return command
+
+
+def names(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, ...]:
+    return tuple(name.strip() for name in (text or "").split(",") if name.strip())
+
+
+def load_config(context: click.Context, parameter: click.Parameter, path: Path | None) -> None:
+    if path is None:
+        return
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise click.BadParameter(f"{path} is not TOML: {error}") from None
+    context.meta["kafka"] = tables.pop("kafka", {})
+    values = {name.replace("-", "_"): value for name, value in tables.items()}
+    known = sorted(str(each.name) for each in context.command.params if each is not parameter)
+    for name in values.keys() - known:
+        raise click.BadParameter(f"{path} sets {name!r}, which is not one of: {', '.join(known)}")
+    context.default_map = {name: ",".join(map(str, v)) if isinstance(v, list) else str(v) for name, v in values.items()}
+
+
+def kafka_options(context: click.Context, allowed: dict[str, type]) -> dict[str, Any]:
+    """From the file's `[kafka]` table and FOMOSTREAM_KAFKA_*. There are no flags, so secrets stay out of `ps`."""
+    prefix = "FOMOSTREAM_KAFKA_"
+    given = context.meta.get("kafka", {})
+    # Kubernetes sets variables with this prefix for a service called fomostream-kafka, so others are no error.
+    given |= {name: os.environ[prefix + name.upper()] for name in allowed if prefix + name.upper() in os.environ}
+    for name in given.keys() - allowed.keys():
+        raise click.UsageError(f"the Kafka option {name!r} is not one of: {', '.join(allowed)}")
+    options = {}
+    for name, value in given.items():
+        try:
+            options[name] = click.types.convert_type(allowed[name]).convert(value, None, context)
+        except click.BadParameter:
+            raise click.UsageError(f"the Kafka option {name} must be of type {allowed[name].__name__}") from None
+    return options

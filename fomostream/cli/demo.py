@@ -1,0 +1,46 @@
+"""`fomostream demo`."""
+
+import gzip
+import tempfile
+from pathlib import Path
+
+import click
+
+from fomostream.settings import Routing, Settings
+
+LABEL = "anomaly"
+EXAMPLES = 5
+
+
+@click.command()
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="demo.html", show_default=True)
+def demo(output: Path) -> None:
+    """Score a real stream, say what was caught, and write a report."""
+    import pandas as pd
+    from river.datasets import Shuttle
+    from sklearn.metrics import roc_auc_score
+
+    from fomostream.io.csv_layout import CsvOptions
+    from fomostream.io.pipe import run_pipe
+    from fomostream.io.tally import Tally
+    from fomostream.report.page import write_report
+    from fomostream.stream.keyed import Streams
+
+    click.echo("NASA's Statlog Shuttle telemetry (UCI, as bundled with River). The detector never sees its labels.")
+    with tempfile.TemporaryDirectory() as folder:
+        readings, scored_file, tally = Path(folder, "shuttle.csv"), Path(folder, "scored.csv"), Tally()
+        readings.write_bytes(gzip.decompress(Path(Shuttle().path).read_bytes()))
+        with readings.open("rb") as source, scored_file.open("wb") as sink:
+            run_pipe(source, sink, Streams(Settings(ignore=(LABEL,)), Routing()), CsvOptions(), tally)
+        click.echo(tally.summary())
+        scored = pd.read_csv(scored_file).query("status == 'scored'")
+        write_report(scored_file, output, "Shuttle telemetry")
+    faults, normal = scored[scored[LABEL] == 1], scored[scored[LABEL] == 0]
+    click.echo(
+        f"Caught {faults.is_outlier.sum():,.0f} of {len(faults):,} labelled faults ({faults.is_outlier.mean():.1%}), with "
+        f"false alarms on {normal.is_outlier.mean():.1%} of normal records. AUROC {roc_auc_score(scored[LABEL], scored.score):.3f}."
+    )
+    click.echo("\nThe highest scores:")
+    for row in scored.nlargest(EXAMPLES, "score").itertuples():
+        click.echo(f"  record {row.Index + 1:>6,}  score {row.score:5.1f}  {row.reason}")
+    click.echo(f"\nOpen {output} for the report.")

@@ -1,0 +1,145 @@
+"""The River face."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from river import base
+
+from fomostream.frames import from_dict, from_table
+from fomostream.settings import Settings
+from fomostream.stream import state
+from fomostream.stream.cells import Records
+from fomostream.stream.context import Assessment
+from fomostream.stream.engine import Engine
+
+Record = Mapping[Any, Any]
+
+
+class FoMoDetector(base.AnomalyDetector):
+    """Zero-shot outlier detection: a frozen, pretrained network scores each record against recent inliers.
+
+    Scores are at least 0, higher when more abnormal, and have no ceiling. They are 0 during the warm-up. Features need
+    no scaling, and may be numbers, booleans, text or missing. Call `learn_one` on every record, outliers too: the
+    detector decides for itself what joins its context.
+
+    Parameters
+    ----------
+    context_size
+        The most recent inliers to score against, up to 5,000.
+    warmup
+        Records to learn from before scoring starts.
+    alpha
+        The share of normal records that `predict_one` flags.
+    adapt_after
+        A run of outliers this long becomes the new normal.
+    temporal
+        With "auto", the order of records is used where the context shows that it matters. With "off", it never is.
+    model
+        A checkpoint file to use instead of the shipped one.
+    device
+        "auto", "cpu" or "cuda".
+    seed
+        Seeds every random choice.
+
+    Examples
+    --------
+    >>> import random
+    >>> from fomostream import FoMoDetector
+
+    >>> noise = random.Random(0)
+    >>> detector = FoMoDetector()
+    >>> for _ in range(500):
+    ...     detector.learn_one({"temperature": noise.gauss(20, 1), "pressure": noise.gauss(1000, 5)})
+
+    >>> detector.predict_one({"temperature": 20.5, "pressure": 998})
+    False
+    >>> fault = {"temperature": 35, "pressure": 998}
+    >>> detector.predict_one(fault)
+    True
+    >>> next(iter(detector.explain_one(fault)))
+    'temperature'
+
+    """
+
+    def __init__(
+        self,
+        context_size: int = Settings.context_size,
+        warmup: int = Settings.warmup,
+        alpha: float = Settings.alpha,
+        adapt_after: int = Settings.adapt_after,
+        temporal: str = Settings.temporal,
+        model: str | None = None,
+        device: str = Settings.device,
+        seed: int | None = Settings.seed,
+    ) -> None:
+        self.context_size = context_size
+        self.warmup = warmup
+        self.alpha = alpha
+        self.adapt_after = adapt_after
+        self.temporal = temporal
+        self.model = model
+        self.device = device
+        self.seed = seed
+        self._engine = Engine(Settings(context_size, warmup, alpha, adapt_after, temporal, model, device, seed or 0))
+        # The last record scored, so that learning it next costs no second inference.
+        self._last: tuple[Records, Assessment | None] | None = None
+
+    def score_one(self, x: Record) -> float:
+        """Score `x` as the next record of the stream. The detector does not change."""
+        assessment = self._assess(x)[1]
+        return assessment.scores.item() if assessment else 0.0
+
+    def learn_one(self, x: Record) -> None:
+        self._engine.learn(*self._assess(x))
+        self._last = None
+
+    def p_value_one(self, x: Record) -> float:
+        """The share of normal records expected to score as high as `x`. It is 1 during the warm-up."""
+        assessment = self._assess(x)[1]
+        return self._engine.p_values(assessment).item() if assessment else 1.0
+
+    def predict_one(self, x: Record) -> bool:
+        """Whether `x` is flagged, which it is when its p-value is at most `alpha`."""
+        return self.p_value_one(x) <= self.alpha
+
+    def explain_one(self, x: Record) -> dict[Hashable, float]:
+        """Each feature's share of the blame, largest first. It is empty during the warm-up."""
+        if self._engine.context is None:
+            return {}
+        features = {str(feature): feature for feature in x}
+        shares = self._engine.blame(from_dict(x), np.arange(1)).shares(0)
+        return {features.get(name, name): share for name, share in shares.items()}
+
+    def feedback_one(self, x: Record, is_outlier: bool) -> None:
+        """Take an operator's verdict on `x`. It counts from the next record on."""
+        if is_outlier not in (0, 1):
+            raise ValueError(f"is_outlier must be True or False, not {is_outlier!r}")
+        self._engine.take_verdicts(from_dict(x), np.array([bool(is_outlier)]))
+        self._last = None
+
+    def score_many(self, frame: pd.DataFrame | np.ndarray) -> pd.Series | np.ndarray:
+        """Score the rows as the next records of the stream, in order, against the context as it is now."""
+        assessment = self._engine.assess(from_table(frame))
+        scores = assessment.scores if assessment else np.zeros(len(frame))
+        return pd.Series(scores, frame.index) if isinstance(frame, pd.DataFrame) else scores
+
+    def learn_many(self, frame: pd.DataFrame | np.ndarray) -> None:
+        """The same as `learn_one` on each row in turn."""
+        self._engine.process(from_table(frame), with_reasons=False)
+        self._last = None
+
+    def _assess(self, x: Record) -> tuple[Records, Assessment | None]:
+        records, last = from_dict(x), self._last
+        if last is None or last[0].names != records.names or last[0].values.tobytes() != records.values.tobytes():
+            last = self._last = records, self._engine.assess(records)
+        return last
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The parameters and the versioned state, so that a pickle does not depend on our private classes."""
+        return {"parameters": self._get_params(), "state": state.dump_engines({"": self._engine}, {})}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        FoMoDetector.__init__(self, **pickled["parameters"])
+        self._engine = state.load_engines(pickled["state"], self._engine.settings)[""]

@@ -1,0 +1,33 @@
+"""Private. Python's dicts, data frames and arrays as the engine's records."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fomostream.errors import InputError
+from fomostream.stream.cells import NESTED, Records, encode, encode_mappings, encode_numbers, flatten
+
+
+def from_dict(x: Mapping[Any, Any]) -> Records:
+    if not NESTED.isdisjoint(map(type, x.values())):
+        x = flatten(x)
+    return encode(tuple(map(str, x)), list(x.values()), 1)
+
+
+def from_table(table: Any) -> Records:
+    """An array's columns are named 0, 1, 2 and so on."""
+    if not isinstance(table, pd.DataFrame):
+        if np.ndim(table) != 2:
+            raise InputError(f"expected a DataFrame or a 2-D array, not {np.ndim(table)}-D input")
+        table = pd.DataFrame(table)
+    names = [str(name) for name in table.columns]
+    if len(set(names)) < len(names):
+        raise InputError(f"two columns are both called {next(name for name in names if names.count(name) > 1)!r}")
+    if all(dtype.kind in "fiub" for dtype in table.dtypes):
+        return encode_numbers(names, table.to_numpy(np.float64, na_value=np.nan))
+    cells = table.to_numpy(object).ravel().tolist()
+    if NESTED.isdisjoint(map(type, cells)):
+        return encode(names, cells, len(table))
+    return encode_mappings([flatten(record) for record in table.to_dict("records")])

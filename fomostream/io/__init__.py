@@ -1,0 +1,1 @@
+"""Private. CSV, JSON Lines, Kafka, state folders and Prometheus."""

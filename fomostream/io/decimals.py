@@ -1,0 +1,39 @@
+"""Numbers with decimal commas or grouped thousands. Only a cell like 1,234 or 1.234 needs the file's convention."""
+
+import re
+
+from fomostream.errors import InputError
+
+_GROUPED = {
+    point: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{group} '\u00a0\u202f\u2019]\d{{3}})+(?:[{point}]\d+)?")
+    for point, group in (".,", ",.")
+}
+_DECIMAL = {point: re.compile(rf"[+-]?\d*[{point}]\d+(?:[eE][+-]?\d+)?") for point in ".,"}
+_NOT_OF_A_NUMBER = {point: re.compile(rf"[^-+\d{point}]") for point in ".,"}
+
+
+def to_point(cell: str, decimal: str) -> str:
+    """A number as Python spells it, and any other cell as it is."""
+    text = cell.strip().replace("\u2212", "-")
+    for point in (decimal, "." if decimal == "," else ","):
+        if _GROUPED[point].fullmatch(text):
+            return _NOT_OF_A_NUMBER[point].sub("", text).replace(",", ".")
+        if _DECIMAL[point].fullmatch(text):
+            return text.replace(",", ".")
+    return text
+
+
+def settle(cells: list[str], delimiter: str, line: int) -> str | None:
+    """The decimal mark that a row shows, if it shows one. The first such row decides for the file."""
+    doubtful = None
+    for cell in map(str.strip, cells):
+        readings = [point for point in ".," if _DECIMAL[point].fullmatch(cell) or _GROUPED[point].fullmatch(cell)]
+        if len(readings) == 1:
+            return readings[0]
+        if readings and "," in cell:
+            doubtful = cell
+    if doubtful is None or delimiter == ";":
+        return doubtful and ","
+    raise InputError(
+        f"line {line}: {doubtful!r} could be a decimal comma or grouped thousands. Pass --decimal ',' or --decimal '.'"
+    )

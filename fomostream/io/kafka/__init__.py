@@ -1,0 +1,1 @@
+"""Private. Exactly-once scoring of a Kafka topic."""

@@ -1,0 +1,108 @@
+"""One input partition's state, in the same partition of a compacted topic.
+
+The state is a snapshot followed by a journal of the batches since. Each is cut into chunks that fill numbered slots,
+which are the message keys. The message `head` says how many slots are in use, and which input offset comes next. Once
+the journal is larger than the snapshot, a new snapshot starts again at slot 0, and compaction drops the old slots.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from kafka import TopicPartition
+from kafka.errors import KafkaTimeoutError
+
+from fomostream.errors import InputError
+from fomostream.io.kafka.cluster import Cluster
+from fomostream.stream import state
+from fomostream.stream.keyed import Batch, Streams
+
+HEAD = b"head"
+# Well under the broker's default limit on a message.
+CHUNK_BYTES = 2**19
+# A journal may always grow this large, so that small state is not written whole for every batch.
+LEAST_JOURNAL_BYTES = 2**20
+# A chunk's first byte.
+MORE, LAST = b"+", b"."
+
+
+class StateLog:
+    def __init__(self, cluster: Cluster, partition: int, streams: Streams) -> None:
+        self.cluster, self.partition, self.streams = cluster, partition, streams
+        # The next input offset, once a record has been scored.
+        self.offset: int | None = None
+        self._slots = 0
+        self._journal_room = 0
+
+    def restore(self, keep_waiting: Callable[[], bool]) -> None:
+        messages = self._read(keep_waiting)
+        if not messages:
+            return
+        try:
+            snapshot, *journal = self._entries(messages)
+            state.restore_streams(self.streams, snapshot)
+            for entry in journal:
+                self.streams.process(state.load_batch(entry), with_reasons=False)
+        except InputError as error:
+            raise self.refusal(str(error)) from None
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(
+            f"cannot resume partition {self.partition} from the topic {self.cluster.state_topic!r}: {cause}. "
+            "It has been left as it is; to start afresh, delete it or use another --group"
+        )
+
+    def record(self, batch: Batch, offset: int) -> Iterator[tuple[bytes, bytes | None]]:
+        """The keys and values that bring the log up to date with `streams`, which has just processed `batch`."""
+        entry, slots_before = state.dump_batch(batch), self._slots
+        self._journal_room -= len(entry)
+        if self._journal_room < 0:
+            entry, self._slots = state.dump_streams(self.streams), 0
+            self._journal_room = max(len(entry), LEAST_JOURNAL_BYTES)
+        for start in range(0, len(entry), CHUNK_BYTES):
+            yield (
+                b"%d" % self._slots,
+                (MORE if start + CHUNK_BYTES < len(entry) else LAST) + entry[start : start + CHUNK_BYTES],
+            )
+            self._slots += 1
+        for unused in range(self._slots, slots_before):
+            yield b"%d" % unused, None
+        self.offset = offset
+        head = {"format": state.FORMAT, "topic": self.cluster.topic, "offset": offset, "slots": self._slots}
+        yield HEAD, json.dumps(head).encode()
+
+    def _read(self, keep_waiting: Callable[[], bool]) -> dict[bytes, bytes | None]:
+        """The last committed value of each key. It waits for any open transaction, since committed ones may lie behind."""
+        place = TopicPartition(self.cluster.state_topic, self.partition)
+        with closing(self.cluster.consumer(isolation_level="read_uncommitted")) as consumer:
+            end = consumer.end_offsets([place])[place]
+        messages: dict[bytes, bytes | None] = {}
+        if not end:
+            return messages
+        with closing(self.cluster.consumer(max_partition_fetch_bytes=2**24, fetch_max_wait_ms=100)) as consumer:
+            consumer.assign([place])
+            while (consumer.position(place, timeout_ms=1000) or 0) < end:
+                if not keep_waiting():
+                    raise KafkaTimeoutError("stopped while restoring")
+                messages |= {message.key: message.value for message in consumer.poll(100).get(place, ())}
+        return messages
+
+    def _entries(self, messages: dict[bytes, bytes | None]) -> list[bytes]:
+        try:
+            head = json.loads(messages.get(HEAD) or b"")
+            version, topic, self.offset, self._slots = (head[name] for name in ("format", "topic", "offset", "slots"))
+        except (ValueError, KeyError, TypeError):
+            raise InputError("its head is missing or damaged") from None
+        if version > state.FORMAT:
+            raise InputError(f"it has format {version}, which needs a newer fomostream")
+        if topic != self.cluster.topic:
+            raise InputError(f"it belongs to the input topic {topic!r}")
+        entries, chunks = [], []
+        for slot in range(self._slots):
+            if not (value := messages.get(b"%d" % slot)):
+                raise InputError(f"its slot {slot} is missing")
+            chunks.append(value[1:])
+            if value[:1] == LAST or slot == self._slots - 1:
+                entries.append(b"".join(chunks))
+                chunks = []
+        return entries

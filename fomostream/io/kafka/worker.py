@@ -1,0 +1,187 @@
+"""Score a topic exactly once. Each turn of the loop:
+
+1. Poll, and note the group generation under which the records were handed to us.
+2. If partitions were reassigned, drop those records, restore any state that we lack, and seek to where it ends.
+3. Score the records.
+4. Write the outputs, the state and the offsets in one transaction. The broker refuses it if the generation has passed.
+
+After any failure, memory is ahead of the broker. So all of it is dropped, and the worker joins again as if new.
+"""
+
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
+
+from fomostream.errors import InputError
+from fomostream.io.fields import ADDED
+from fomostream.io.json_format import SOURCE, JsonFormat, render_open
+from fomostream.io.kafka.cluster import Cluster
+from fomostream.io.kafka.monitor import monitor
+from fomostream.io.kafka.state_log import StateLog
+from fomostream.io.lines import decode, within_limit
+from fomostream.io.names import NameCheck
+from fomostream.io.signals import on_stop_signal
+from fomostream.io.tally import Tally
+from fomostream.stream.engine import Results
+from fomostream.stream.keyed import Streams
+
+log = logging.getLogger(__name__)
+
+POLL_MS = 500
+BATCH_RECORDS = 8192
+RETRY_SECONDS = 1.0
+# Inside Kubernetes's default grace period of 30 seconds.
+STOP_SECONDS = 20.0
+# Trying again cannot help with these.
+FATAL = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailedError,
+    errors.ClusterAuthorizationFailedError,
+    errors.MessageSizeTooLargeError,
+    errors.KafkaConfigurationError,
+    errors.InvalidSessionTimeoutError,
+    errors.InvalidTransactionTimeoutError,
+    errors.InvalidRecordError,
+)
+
+Message = tuple[str, bytes | None, bytes | None, list[tuple[str, bytes]] | None, int, int | None]
+
+
+class Worker(ConsumerRebalanceListener):
+    def __init__(self, cluster: Cluster, new_streams: Callable[[], Streams], tally: Tally) -> None:
+        self.cluster, self.new_streams, self.tally = cluster, new_streams, tally
+        self.form, self.check_names = JsonFormat(new_streams().routing.key, ADDED + SOURCE), NameCheck()
+        self.transactional_id = f"{cluster.group}.{uuid.uuid4()}"
+        self.logs: dict[int, StateLog] = {}
+        self.positions: dict[int, int] = {}
+        self.output_partitions = 1
+        self.reassigned, self.stopping = threading.Event(), threading.Event()
+
+    def run(self) -> None:
+        try:
+            self.output_partitions = self.cluster.prepare_topics()
+        except (errors.KafkaError, OSError, ValueError) as error:
+            raise error if isinstance(error, InputError) else InputError(self.cluster.explain(error)) from None
+        self.tally.lag = {}
+        watching = (self.cluster, self.tally, lambda: dict(self.positions), self.stopping)
+        threading.Thread(target=monitor, args=watching, daemon=True).start()
+        log.info(f"scoring {self.cluster.topic} into {self.cluster.output_topic}, in the group {self.cluster.group}")
+        with on_stop_signal(self._stop):
+            while not self.stopping.is_set():
+                try:
+                    self._session()
+                except FATAL as error:
+                    raise InputError(self.cluster.explain(error)) from None
+                except (errors.KafkaError, OSError) as error:
+                    if self.tally.connected and not self.stopping.is_set():
+                        log.warning(f"joining again from the last commit, after: {self.cluster.explain(error)}")
+                    self.tally.turn([])
+                    self.stopping.wait(RETRY_SECONDS)
+
+    # Listeners run on the client's I/O thread, where they may only leave a note.
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self.reassigned.set()
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self.reassigned.set()
+
+    def _session(self) -> None:
+        self.logs, self.positions, self.tally.ready = {}, {}, False
+        with ExitStack() as clients:
+            producer = self.cluster.producer(self.transactional_id)
+            clients.callback(producer.close, timeout=1)
+            # This also aborts whatever the last session left open.
+            producer.init_transactions()
+            consumer = self.cluster.consumer(group_id=self.cluster.group, auto_offset_reset=self.cluster.start)
+            clients.callback(consumer.close, autocommit=False, timeout_ms=3000)
+            consumer.subscribe([self.cluster.topic], listener=self)
+            while not self.stopping.is_set():
+                polled = consumer.poll(POLL_MS, BATCH_RECORDS)
+                generation = consumer.group_metadata()
+                if self.reassigned.is_set():
+                    self._adopt_assignment(consumer, polled)
+                elif polled:
+                    self._score_and_commit(producer, polled, generation)
+                self.tally.turn(state.streams for state in self.logs.values())
+
+    def _adopt_assignment(self, consumer: KafkaConsumer, dropped: dict[TopicPartition, list[Any]]) -> None:
+        self.reassigned.clear()
+        logs, positions = {}, {}
+        places = sorted(consumer.assignment())
+        if any(place.partition not in self.logs for place in places):
+            # The input may have gained partitions.
+            self.output_partitions = self.cluster.prepare_topics()
+        for place in places:
+            # This waits until the last owner's transaction has ended, one way or the other.
+            committed = consumer.committed(place, timeout_ms=120_000)
+            state = self.logs.get(place.partition)
+            if state is None or state.offset != committed:
+                state = StateLog(self.cluster, place.partition, self.new_streams())
+                state.restore(keep_waiting=lambda: not self.stopping.is_set())
+            if None not in (committed, state.offset) and committed != state.offset:
+                if consumer.committed(place, timeout_ms=120_000) != committed:
+                    raise errors.CommitFailedError("the partition moved on to another worker")
+                raise state.refusal(f"it ends at offset {state.offset}, but the group's offset is {committed}")
+            first_dropped = dropped[place][0].offset if place in dropped else None
+            known = (state.offset, committed, self.positions.get(place.partition), first_dropped)
+            start = next((offset for offset in known if offset is not None), None)
+            if start is not None:
+                consumer.seek(place, start)
+            logs[place.partition], positions[place.partition] = state, consumer.position(place, 30_000) or 0
+        if logs.keys() != self.logs.keys():
+            log.info(f"holding partitions: {', '.join(map(str, logs)) or 'none'}")
+        self.logs, self.positions, self.tally.ready = logs, positions, True
+
+    def _score_and_commit(
+        self, producer: KafkaProducer, polled: dict[TopicPartition, list[Any]], generation: Any
+    ) -> None:
+        arrived = time.monotonic()
+        scored = [self._score(self.logs[place.partition], messages) for place, messages in polled.items()]
+        offsets = {place: OffsetAndMetadata(messages[-1].offset + 1, "", -1) for place, messages in polled.items()}
+        producer.begin_transaction()
+        sent = [producer.send(*message) for _, outgoing in scored for message in outgoing]
+        try:
+            producer.send_offsets_to_transaction(offsets, generation)
+            producer.commit_transaction()
+        except errors.KafkaError as error:
+            raise next((future.exception for future in sent if isinstance(future.exception, FATAL)), error) from None
+        self.positions |= {place.partition: offset.offset for place, offset in offsets.items()}
+        for results, _ in scored:
+            self.tally.count(results, arrived)
+
+    def _score(self, state: StateLog, messages: list[Any]) -> tuple[Results, list[Message]]:
+        """The results, and the arguments of each `send` that delivers them and records the state."""
+        streams, partition = state.streams, state.partition
+        message_keys = [decode(message.key or b"") for message in messages] if streams.routing.key else []
+        parsed = self.form.parse_objects(within_limit([message.value or b"" for message in messages]), (), message_keys)
+        self.check_names(streams, self.form.names, len(messages), keyless=not any(parsed.batch.keys or ()))
+        results = streams.process(parsed.batch)
+        output_topic, output_partition = self.cluster.output_topic, partition % self.output_partitions
+        outgoing: list[Message] = []
+        for message, text, (_, prefix) in zip(messages, render_open(parsed, results), parsed.originals, strict=True):
+            source = f',"{prefix}{SOURCE[0]}":{partition},"{prefix}{SOURCE[1]}":{message.offset}}}'
+            # kafka-python cannot write a header whose value is null.
+            headers = [(name, value or b"") for name, value in message.headers]
+            timestamp = message.timestamp if message.timestamp >= 0 else None
+            outgoing.append((output_topic, text + source.encode(), message.key, headers, output_partition, timestamp))
+        for key, value in state.record(parsed.batch, messages[-1].offset + 1):
+            outgoing.append((self.cluster.state_topic, value, key, None, partition, None))
+        return results, outgoing
+
+    def _stop(self) -> None:
+        def give_up() -> None:
+            log.error(f"could not finish within {STOP_SECONDS:.0f} s; the open batch will be scored again")
+            os._exit(1)
+
+        self.stopping.set()
+        deadline = threading.Timer(STOP_SECONDS, give_up)
+        deadline.daemon = True
+        deadline.start()

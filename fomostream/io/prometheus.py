@@ -1,0 +1,102 @@
+"""Serve metrics, liveness and readiness over HTTP."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from importlib.metadata import version
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, make_server
+
+from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    InfoMetricFamily,
+    Metric,
+)
+from prometheus_client.exposition import ThreadingWSGIServer
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from fomostream.errors import InputError
+from fomostream.io.tally import Histogram, Tally
+from fomostream.model.scorer import load_model
+from fomostream.settings import Settings
+
+# A main loop that has not turned for this long is stuck, unless it is waiting for a broker.
+STUCK_SECONDS = 300
+
+
+class TallyCollector(Collector):
+    def __init__(self, tally: Tally, settings: Settings) -> None:
+        model = load_model(settings.model, settings.device)
+        self.tally, self.alpha = tally, settings.alpha
+        self.build = {
+            "version": version("fomostream"),
+            "model": model.checkpoint.fingerprint,
+            "device": model.torch_device,
+        }
+
+    def collect(self) -> Iterator[Metric]:
+        tally = self.tally
+        records = CounterMetricFamily("fomostream_records", "Records written out.", labels=["status"])
+        for status, count in tally.records.items():
+            records.add_metric([status], count)
+        yield records
+        yield CounterMetricFamily("fomostream_outliers", "Records flagged.", tally.outliers)
+        yield CounterMetricFamily(
+            "fomostream_regime_changes", "Episodes adopted as the new normal.", tally.regime_changes
+        )
+        yield _histogram("fomostream_score", "Outlier scores.", tally.scores)
+        yield _histogram("fomostream_latency_seconds", "From reading a record to delivering its score.", tally.latency)
+        for name, text, value in [
+            ("context_fill_ratio", "How full the contexts are, on average.", tally.context_fill),
+            ("quarantine_records", "Records held in open episodes.", tally.quarantined),
+            ("keys", "Contexts held.", tally.keys),
+            ("warming_keys", "Contexts still in warm-up.", tally.warming_keys),
+            ("last_record_timestamp_seconds", "When the last record was written, or 0.", tally.last_record_time),
+            ("alpha", "The configured share of normal records to flag.", self.alpha),
+        ]:
+            yield GaugeMetricFamily(f"fomostream_{name}", text, value)
+        yield InfoMetricFamily("fomostream_build", "What is running.", self.build)
+        if tally.lag is not None:
+            yield GaugeMetricFamily("fomostream_broker_connected", "1 while the broker answers.", tally.connected)
+            lag = GaugeMetricFamily("fomostream_consumer_lag_records", "Records not yet scored.", labels=["partition"])
+            for partition, behind in tally.lag.items():
+                lag.add_metric([str(partition)], behind)
+            yield lag
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """A scrape is not news."""
+
+
+def serve_metrics(tally: Tally, settings: Settings, host: str, port: int) -> None:
+    registry = CollectorRegistry()
+    registry.register(TallyCollector(tally, settings))
+    ProcessCollector(registry=registry)
+    metrics = make_wsgi_app(registry)
+    probes = {
+        "/healthz": lambda: time.monotonic() - tally.last_turn < STUCK_SECONDS or not tally.connected,
+        "/readyz": lambda: tally.ready and tally.connected,
+    }
+
+    def application(environment: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
+        if environment["PATH_INFO"] not in probes:
+            return metrics(environment, respond)
+        status = "200 OK" if probes[environment["PATH_INFO"]]() else "503 Service Unavailable"
+        respond(status, [("Content-Type", "text/plain")])
+        return [f"{status}\n".encode()]
+
+    try:
+        server = make_server(host, port, application, ThreadingWSGIServer, _QuietHandler)
+    except OSError as error:
+        raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+
+def _histogram(name: str, text: str, histogram: Histogram) -> Metric:
+    buckets = zip(map(floatToGoString, histogram.bounds), histogram.counts.cumsum().tolist(), strict=True)
+    return HistogramMetricFamily(name, text, list(buckets), histogram.sum)

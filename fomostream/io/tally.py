@@ -1,0 +1,81 @@
+"""What a run has done so far, for the closing summary and for Prometheus."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fomostream.stream.engine import Results
+from fomostream.stream.history import Standing
+from fomostream.stream.keyed import Streams
+
+# Looking at every key takes a while, so gauges are read at most this often.
+GAUGE_SECONDS = 1.0
+
+
+class Histogram:
+    """Updated by the batch, which prometheus-client's own cannot be."""
+
+    def __init__(self, *bounds: float) -> None:
+        self.bounds = np.array([*bounds, np.inf])
+        self.counts, self.sum = np.zeros(len(self.bounds), np.int64), 0.0
+
+    def observe(self, values: np.ndarray, times: int = 1) -> None:
+        self.counts += times * np.bincount(self.bounds.searchsorted(values), minlength=len(self.bounds))
+        self.sum += times * float(values.sum())
+
+
+@dataclass
+class Tally:
+    records: dict[str, int] = field(default_factory=lambda: {"warmup": 0, "scored": 0, "rejected": 0})
+    outliers: int = 0
+    regime_changes: int = 0
+    scores: Histogram = field(default_factory=lambda: Histogram(0.1, 0.25, 0.5, 1, 2, 3, 5, 8, 12, 20))
+    latency: Histogram = field(default_factory=lambda: Histogram(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5))
+    last_record_time: float = 0.0
+    keys: int = 0
+    warming_keys: int = 0
+    context_fill: float = 0.0
+    quarantined: int = 0
+    # By partition. None if the input is not Kafka.
+    lag: dict[int, int] | None = None
+    connected: bool = True
+    ready: bool = False
+    started: float = field(default_factory=time.monotonic)
+    last_turn: float = field(default_factory=time.monotonic)
+    _gauged: float = 0.0
+
+    def count(self, results: Results, arrived: float) -> None:
+        """`arrived` is the monotonic time at which the batch was read."""
+        scores = results.scores[~np.isnan(results.scores)]
+        self.records["scored"] += len(scores)
+        self.records["rejected"] += len(results.rejected)
+        self.records["warmup"] += len(results.scores) - len(scores) - len(results.rejected)
+        self.outliers += len(results.reasons)
+        self.regime_changes += len(results.promotions)
+        self.scores.observe(scores)
+        self.latency.observe(np.array([time.monotonic() - arrived]), len(results.scores))
+        if len(results.scores):
+            self.last_record_time = time.time()
+
+    def turn(self, streams: Iterable[Streams]) -> None:
+        """Call on every turn of the main loop, busy or idle."""
+        self.last_turn = time.monotonic()
+        if self.last_turn - self._gauged < GAUGE_SECONDS:
+            return
+        engines = [engine for each in streams for engine in each.engines.values()]
+        fills = [len(e.context.members) / e.settings.context_size if e.context else 0.0 for e in engines]
+        self.keys, self.warming_keys, self.context_fill = len(engines), fills.count(0), sum(fills) / max(len(fills), 1)
+        self.quarantined = sum(len(engine.history.where(Standing.QUARANTINED)) for engine in engines)
+        self._gauged = self.last_turn + 100 * (time.monotonic() - self.last_turn)
+
+    def summary(self) -> str:
+        total, scored = sum(self.records.values()), self.records["scored"]
+        share = f" ({self.outliers / scored:.2%})" if scored else ""
+        seconds = time.monotonic() - self.started
+        return (
+            f"{total:,} records in {seconds:.1f} s: {scored:,} scored, {self.outliers:,} flagged{share}, "
+            f"{self.records['warmup']:,} in warm-up, {self.records['rejected']:,} rejected"
+            + (f"; a new normal was adopted {self.regime_changes:,} time(s)" if self.regime_changes else "")
+        )

@@ -1,0 +1,1 @@
+"""Private. One offline page from the output of `run`."""
