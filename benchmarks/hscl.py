@@ -18,7 +18,7 @@ SWAPPED, JITTER = 0.15, 0.1
 def fit_hscl(
     rows: np.ndarray, labels: np.ndarray, relations: Collection[str] = RELATIONS
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """`rows` are standardised, and `labels` are 1, 0 or -1. The result scores by distance from the nearest prototype."""
+    """`rows` are standardised, and `labels` are 1, 0 or -1. Scores are distances from the nearest prototype."""
     torch.manual_seed(0)
     x = torch.tensor(rows, dtype=torch.float32)
     pools = [x[torch.tensor(labels == label)] for label in (-1, 0, 1)]

@@ -80,11 +80,14 @@ class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """The negated outlier score: lower is more abnormal."""
+        """The negated outlier score: lower is more abnormal. A row of the context is not its own neighbour."""
         check_is_fitted(self)
-        assessment = self._engine.assess(self._records(X, reset=False))
-        assert assessment is not None
-        return -assessment.scores
+        context, history = self._engine.context, self._engine.history
+        assert context is not None
+        rows = history.align(self._records(X, reset=False))
+        members = {row.tobytes(): index for index, row in enumerate(history.rows[context.members])}
+        own = np.array([members.get(row.tobytes(), -1) for row in rows])
+        return -context.assess(rows, self._engine.filter_state, history.rows, own).scores
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Negative for outliers."""

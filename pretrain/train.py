@@ -1,4 +1,4 @@
-"""The training loop. All of an epoch's randomness comes from the seed and its number, so a resumed run is the same run."""
+"""The training loop. An epoch's randomness comes from the seed and its number, so a resumed run is the same run."""
 
 import math
 import time

@@ -37,8 +37,9 @@ def demo(output: Path) -> None:
         write_report(scored_file, output, "Shuttle telemetry")
     faults, normal = scored[scored[LABEL] == 1], scored[scored[LABEL] == 0]
     click.echo(
-        f"Caught {faults.is_outlier.sum():,.0f} of {len(faults):,} labelled faults ({faults.is_outlier.mean():.1%}), with "
-        f"false alarms on {normal.is_outlier.mean():.1%} of normal records. AUROC {roc_auc_score(scored[LABEL], scored.score):.3f}."
+        f"Caught {faults.is_outlier.sum():,.0f} of {len(faults):,} labelled faults ({faults.is_outlier.mean():.1%}), "
+        f"with false alarms on {normal.is_outlier.mean():.1%} of normal records. "
+        f"AUROC {roc_auc_score(scored[LABEL], scored.score):.3f}."
     )
     click.echo("\nThe highest scores:")
     for row in scored.nlargest(EXAMPLES, "score").itertuples():

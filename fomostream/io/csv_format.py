@@ -100,7 +100,9 @@ class CsvFormat:
         return _Rows(texts, self.delimiter.join(texts).split(self.delimiter), range(first, self._lines_read + 1), {})
 
     def _split_any(self, lines: list[bytes], ended: bool) -> _Rows:
-        texts, all_cells, line_numbers, rejected = [], [], [], {}
+        texts: list[str] = []
+        cause: str | None
+        all_cells, line_numbers, rejected = [], [], {}
         decoded, width, start = [decode(line) for line in lines], len(self.names), 0
         while start < len(lines):
             cells, length = self._read_record(decoded, start)

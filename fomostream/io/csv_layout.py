@@ -74,9 +74,9 @@ def find_layout(lines: list[str], options: CsvOptions, ended: bool) -> Layout | 
         return Layout(delimiter, *first)
     if above:
         raise InputError(
-            f"line {above[-1].lines.stop} has {len(above[-1].cells)} cell(s), but the rows under it have {width} when split "
-            f"at {delimiter!r}. If it is a title and there is no header, pass --no-header; if the commas are decimal, "
-            "pass --delimiter ';'"
+            f"line {above[-1].lines.stop} has {len(above[-1].cells)} cell(s), but the rows under it have {width} "
+            f"when split at {delimiter!r}. If it is a title and there is no header, pass --no-header; "
+            "if the commas are decimal, pass --delimiter ';'"
         )
     return _headless(delimiter, first)
 
@@ -99,8 +99,8 @@ def _shape(lines: list[str], delimiters: str) -> tuple[str, int, list[_Row]]:
         widths = Counter(len(row.cells) for row in rows)
         width = max(widths, key=lambda width: (widths[width], width), default=1)
         shapes.append((widths[width] if width > 1 else 0, delimiter, width, rows))
-    support, *best = max(shapes, key=lambda shape: shape[0])
-    return (best[0], best[1], best[2]) if support else shapes[-1][1:]
+    best = max(shapes, key=lambda shape: shape[0])
+    return (best if best[0] else shapes[-1])[1:]
 
 
 def _values(row: _Row) -> np.ndarray:

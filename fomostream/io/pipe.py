@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from typing import BinaryIO
+from typing import IO
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 
 
 def run_pipe(
-    source: BinaryIO,
-    sink: BinaryIO,
+    source: IO[bytes],
+    sink: IO[bytes],
     streams: Streams,
     options: CsvOptions,
     tally: Tally,

@@ -47,7 +47,8 @@ def read_known_good(path: Path, options: CsvOptions, key: str | None) -> Batch:
     names = tuple(dict.fromkeys(name for part in parts for name in part.batch.records.names))
     if key is not None and key not in names:
         return read_known_good(path, options, None)
-    tables, labels, keys = [np.empty((0, len(names)))], {}, []
+    tables, keys = [np.empty((0, len(names)))], []
+    labels: dict[float, str] = {}
     for (records, own_keys, rejected), _, line_numbers in parts:
         for row, cause in sorted(rejected.items()):
             raise InputError(f"{path}, line {line_numbers[row]}: {cause}")

@@ -48,7 +48,7 @@ class Neighbourhood(NamedTuple):
 
 
 class Dependence(NamedTuple):
-    """How columns predict each other: about the context's mean in each metric, then about a row's neighbours in each."""
+    """How columns predict each other: about the context's mean in each metric, then about a row's neighbours."""
 
     mean: np.ndarray  # (METRICS, p)
     typical: np.ndarray  # (METRICS, p): the mean squared residual from the neighbours

@@ -52,7 +52,7 @@ class TorchScorer:
         return described, described.beyond[0]
 
     def _upload(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(np.require(array, requirements="CW"))
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
 
 

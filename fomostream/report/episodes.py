@@ -10,8 +10,6 @@ import numpy as np
 # Flags at most this many records apart are one episode.
 GAP = 10
 
-_BLAMED = re.compile(r"(?:^|\); )(.*?)=.*?\(expected", re.DOTALL)
-
 
 class Episode(NamedTuple):
     first: int
@@ -33,7 +31,9 @@ def blamed_columns(weighted_reasons: Iterable[tuple[str, float]], names: Iterabl
     """The most blamed first."""
     known, blame = set(names), Counter[str]()
     for reason, weight in weighted_reasons:
-        for name in _BLAMED.findall(reason):
-            # A CSV reason may begin with the quote that keeps it from being a formula.
-            blame[name if name in known else name.removeprefix("'")] += round(100 * weight)
-    return [name for name, _ in blame.most_common() if name in known]
+        for phrase in reason.split("); "):
+            # A name may hold an equals sign, and in CSV may follow the quote that keeps it from being a formula.
+            starts = [phrase[: sign.start()] for sign in re.finditer("=", phrase)]
+            for name in known.intersection(starts) or known.intersection(start.removeprefix("'") for start in starts):
+                blame[name] += round(100 * weight)
+    return [name for name, _ in blame.most_common()]

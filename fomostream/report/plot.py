@@ -26,7 +26,7 @@ _STYLE = {
 
 
 def draw(panels: list[tuple[str, np.ndarray]], flagged: np.ndarray, episodes: list[Episode], times: list[str]) -> str:
-    """SVG. The first panel is the score. `episodes` are shaded and numbered, and `times` label evenly spaced records."""
+    """SVG. The first panel is the score. `episodes` are shaded, and `times` label evenly spaced records."""
     size = len(panels[0][1])
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")

@@ -55,9 +55,14 @@ class Context:
             scores = softplus(logit(scores) + self.logit_spread * self.likeness.member_tilt(self.calibrated))
         self.calibration = Calibration(scores, optimism(history.p_values[members[-CALIBRATION_ROWS:]]))
 
-    def assess(self, rows: np.ndarray, state: np.ndarray, past: np.ndarray) -> Assessment:
+    def assess(
+        self, rows: np.ndarray, state: np.ndarray, past: np.ndarray, own: np.ndarray | None = None
+    ) -> Assessment:
+        """`own` says which member each row is, or -1, where rows may be members."""
         derived = self.features.derive(rows, state, past)
         scores = self.scorer.score(derived.features)
+        if own is not None:
+            scores[own >= 0] = self._left_out(own[own >= 0])
         if derived.any_alarm:
             scores = np.where(derived.alarms, softplus(logit(scores) + derived.alarms), scores)
         if self.likeness:

@@ -138,7 +138,7 @@ class Engine:
             self._schedule_review()
 
     def _next_refresh(self) -> int:
-        """A refresh costs as much as thousands of records, so a growing context gets one per half, a full one per turnover."""
+        """A refresh costs as much as thousands of records, so it waits for half of a growing context, or all of one."""
         assert self.context is not None
         size = len(self.context.members)
         interval = size if size >= FULL * self.settings.context_size else size // 2

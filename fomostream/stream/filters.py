@@ -1,6 +1,7 @@
 """Causal filters that follow each numeric column from record to record, compiled."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,8 @@ TRACK = np.dtype(
         ("rough_band", np.float64, 3),
     ]
 )
+# One such entry, whose fields compiled code reads as attributes.
+Track = Any
 # A column's state. All but ROUGHNESS and STRAYED are relative to its centre.
 LAST, BEFORE_LAST, QUICK_MEAN, SMOOTH_MEAN, ROUGHNESS, STRAYED, SEASON, OTHER_SEASON = range(8)
 # What `follow` can trace for each cell.
@@ -94,7 +97,7 @@ def follow(
 
 
 @compiled
-def _absorb(track: np.void, now: np.ndarray, value: float, predicted: float) -> None:
+def _absorb(track: Track, now: np.ndarray, value: float, predicted: float) -> None:
     """Take a value into the averages. A lone spike leaves no echo, and a jump is followed from its second record."""
     excess = value - min(max(value, predicted - track.limit), predicted + track.limit)
     # A jump is as far as two records in a row agree on.
@@ -112,7 +115,7 @@ def _absorb(track: np.void, now: np.ndarray, value: float, predicted: float) -> 
 
 
 @compiled
-def _compare_with_earlier_cycles(track: np.void, now: np.ndarray, past: np.ndarray, rows: np.ndarray, row: int) -> None:
+def _compare_with_earlier_cycles(track: Track, now: np.ndarray, past: np.ndarray, rows: np.ndarray, row: int) -> None:
     for cycles, index in ((1, SEASON), (2, OTHER_SEASON)):
         then = row - cycles * track.period
         if then < -len(past):
@@ -125,13 +128,13 @@ def _compare_with_earlier_cycles(track: np.void, now: np.ndarray, past: np.ndarr
 
 
 @compiled
-def _drift_alarm(track: np.void, smooth: float) -> float:
+def _drift_alarm(track: Track, smooth: float) -> float:
     low, high, unit = track.smooth_band[0], track.smooth_band[1], track.smooth_band[2]
     return 0.0 if low <= smooth <= high else ALARM_GAIN * math.log1p(max(low - smooth, smooth - high) / unit)
 
 
 @compiled
-def _noise_alarm(track: np.void, roughness: float) -> float:
+def _noise_alarm(track: Track, roughness: float) -> float:
     """Positive if the column is noisier than it has been, and negative if it is quieter or stuck."""
     low, high, unit = track.rough_band[0], track.rough_band[1], track.rough_band[2]
     if low <= roughness <= high:

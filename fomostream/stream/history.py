@@ -24,7 +24,8 @@ class History:
     MARKS = ("fitted", "reviewed", "next_review", "regime_start")
 
     def __init__(self, fitted: int = 0, reviewed: int = 0, next_review: int = 0, regime_start: int = 0) -> None:
-        # The context was made from the rows before `fitted`, which is 0 in warm-up. Those before `reviewed` have p-values.
+        # The context was made from the rows before `fitted`, which is 0 in warm-up.
+        # The rows before `reviewed` have their p-values.
         self.fitted, self.reviewed, self.next_review, self.regime_start = fitted, reviewed, next_review, regime_start
         self.names: dict[str, int] = {}
         self.labels: dict[float, str] = {}

@@ -15,13 +15,13 @@ from fomostream.stream.features import Features
 # Normal is represented by this many context rows, of which a record is compared with the nearest few.
 REFERENCES, NEAREST_REFERENCES, NEAREST_FAULTS = 128, 8, 3
 # This share of the context, the most like the faults, may be contamination, and gives no references.
-DOUBTFUL = 0.1
+DOUBTFUL, PURGES = 0.1, 3
 # Those of them that stand out by this many standard deviations are hidden from the model too.
 DOUBT = 2.0
 # The tilt's spread over the context, as a multiple of the model's own. Half of it is reached at HALF_WEIGHT faults.
 WEIGHT, HALF_WEIGHT = 2.5, 1.0
-# It sets in this many standard deviations above the context's median likeness, and this sharply.
-ONSET, SHARP = 1.0, 2.0
+# It sets in, smoothly, this many standard deviations above the context's median likeness.
+ONSET = 1.0
 # A record is like a verdict if it is within this share of the distance that either of them has from normal.
 ALIKE = 0.9
 # Amid normal records, only this share will do for a fault, or one verdict would condemn its whole neighbourhood.
@@ -47,16 +47,18 @@ class Likeness:
         self.features = features
         self.marginals = fit_marginals(self._features(context))
         points, self.faults = self._points(context), self._points(rows[is_outlier])
-        candidates = np.random.default_rng(seed).permutation(len(context))
+        self.trusted = everyone = np.arange(len(context))
+        candidates = shuffled = np.random.default_rng(seed).permutation(everyone)
         self._choose_references(context, points, candidates)
-        self.trusted = np.arange(len(context))
         if len(self.faults):
-            ratios = self._ratios(points, np.arange(len(context)))
-            candidates = candidates[ratios[candidates] <= np.quantile(ratios, 1 - DOUBTFUL)]
-            self._choose_references(context, points, candidates)
-            self.member_ratios = ratios = self._ratios(points, self.trusted)
+            # Contamination among the references hides more of itself, so they are purged more than once.
+            for _ in range(PURGES):
+                ratios = self._ratios(points, everyone)
+                candidates = shuffled[ratios[shuffled] <= np.quantile(ratios, 1 - DOUBTFUL)]
+                self._choose_references(context, points, candidates)
+            self.member_ratios = ratios = self._ratios(points, everyone)
             doubt = max(np.quantile(ratios, 1 - DOUBTFUL), np.median(ratios) + DOUBT * ratios.std())
-            self.trusted = self.trusted[ratios <= doubt]
+            self.trusted = everyone[ratios <= doubt]
         others = candidates[-4 * REFERENCES :]
         self.far = np.quantile(
             _mean_nearest(self._standard(context[others]), self.standard_references, NEAREST_REFERENCES), 0.99
@@ -111,7 +113,7 @@ class Likeness:
         weight = WEIGHT * len(self.faults) / (len(self.faults) + HALF_WEIGHT)
         standard = (ratios - np.median(self.member_ratios)) / (self.member_ratios.std() + 0.05)
         # Being unlike the known faults is no sign of health, so the tilt only ever raises a score.
-        return weight * np.logaddexp(0, SHARP * (standard - ONSET)) / SHARP
+        return weight * np.logaddexp(0, 2 * (standard - ONSET)) / 2
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         return self.features.derive(rows, self.features.fitted.state, rows[:0]).features

@@ -41,7 +41,8 @@ def restore_streams(streams: Streams, blob: bytes) -> None:
 
 
 def dump_engines(engines: dict[str, Engine], settings: dict[str, Any]) -> bytes:
-    described, arrays = [], {}
+    described = []
+    arrays: Arrays = {}
     for index, (key, engine) in enumerate(engines.items()):
         history, verdicts = engine.history, engine.verdicts
         columns = {"names": list(history.names), "labels": list(history.labels.items())}
@@ -114,5 +115,5 @@ def _unpack(blob: bytes) -> tuple[dict[str, Any], Arrays]:
 def _checksum(arrays: Arrays) -> int:
     checksum = 0
     for name, array in sorted(arrays.items()):
-        checksum = zlib.crc32(array, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), checksum))
+        checksum = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), checksum))
     return checksum

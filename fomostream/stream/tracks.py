@@ -63,7 +63,7 @@ def starting_state(tracks: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def fit_bands(tracks: np.ndarray, rhythm: Rhythm, numbers: np.ndarray, trace: np.ndarray) -> None:
-    """`trace` is of context rows. Bands are wide: they are for faults that no single record shows, and must not cry wolf."""
+    """`trace` is of context rows. Bands are wide, since they are not calibrated and must not cry wolf."""
     lively = np.mean(np.abs(np.diff(numbers[:, -FITTED_ROWS:], axis=1)) > 0, axis=1) > LIVELY
     # The fewer rows, the less sure their spread.
     doubt = 1 + 5 / len(numbers.T) ** 0.5

@@ -18,7 +18,7 @@ from pretrain.priors.draws import (
 
 def gaussians(rng: Generator, d: int, n: int, m: int) -> Tables:
     """A Gaussian mixture. Outliers inflate a subspace, or form a cluster of their own."""
-    clusters = rng.integers(1, 6)
+    clusters = int(rng.integers(1, 6))
     means = rng.uniform(-5, 5, (clusters, d)) * log_uniform(rng, 0.1, 1)
     deviations = np.sqrt(rng.uniform(0.1, 5, (clusters, d)))
     noise, columns = rng.normal(size=(n + m, d)), some_columns(rng, d)
@@ -38,7 +38,7 @@ def gaussians(rng: Generator, d: int, n: int, m: int) -> Tables:
 def classes(rng: Generator, d: int, n: int, m: int) -> Tables:
     """Classes in a small hidden space, seen through a random network. Outliers are classes held out."""
     hidden = min(d, log_integer(rng, 1.5, 16))
-    known, novel = rng.integers(1, 9), rng.integers(1, 4)
+    known, novel = int(rng.integers(1, 9)), int(rng.integers(1, 4))
     means = rng.normal(size=(known + novel, hidden)) * rng.uniform(0.3, 2)
     means[known:] = means[rng.integers(0, known, novel)] + rng.normal(size=(novel, hidden)) * rng.uniform(1, 2.5)
     label = np.r_[uneven_labels(rng, known, n), rng.integers(known, known + novel, m)]
@@ -76,7 +76,7 @@ def _causal_graph(rng: Generator, nodes: int, n: int, m: int, disturbed: np.ndar
 
 def causal(rng: Generator, d: int, n: int, m: int) -> Tables:
     """A random causal graph, partly observed. Outliers disturb a few nodes, and so whatever depends on them."""
-    nodes = d + rng.integers(0, d // 2 + 2)
+    nodes = d + int(rng.integers(0, d // 2 + 2))
     disturbed = rng.permutation(nodes)[: len(some_columns(rng, max(1, nodes // 2)))]
     x = _causal_graph(rng, nodes, n, m, disturbed)[:, rng.permutation(nodes)[:d]]
     return x[:n], x[n:]
@@ -84,7 +84,7 @@ def causal(rng: Generator, d: int, n: int, m: int) -> Tables:
 
 def copula(rng: Generator, d: int, n: int, m: int) -> Tables:
     """Correlated, heavy-tailed columns. Outliers go to the tails, break the dependence or move together."""
-    factors = rng.integers(1, max(2, d // 2 + 1))
+    factors = int(rng.integers(1, max(2, d // 2 + 1)))
     x = rng.normal(size=(n + m, factors)) @ mixing(rng, factors, d)
     x += rng.normal(size=x.shape) * log_uniform(rng, 0.1, 1.5)
     if rng.random() < 0.5:
@@ -119,7 +119,7 @@ def clumps(rng: Generator, d: int, n: int, m: int) -> Tables:
 def rules(rng: Generator, d: int, n: int, m: int) -> Tables:
     """One population, from which a tree-shaped rule on seen and unseen columns picks the outliers."""
     size = int(1.6 * (n + m)) + 4 * m
-    nodes = d + rng.integers(0, 3)
+    nodes = d + int(rng.integers(0, 3))
     x = standardised(_causal_graph(rng, nodes, size, 0, np.empty(0)), size)
     paths = []
     for _ in range(rng.integers(1, 4)):
@@ -184,7 +184,7 @@ def series(rng: Generator, d: int, n: int, m: int) -> Tables:
     """Correlated sensors, as a stream describes them: levels, surprises and averages. Outliers are a lasting fault."""
     sensors, size = (d + 1) // 2, n + m
     memory = rng.choice([0, 0.5, 0.8, 0.95], sensors)
-    factors = rng.integers(1, sensors + 1)
+    factors = int(rng.integers(1, sensors + 1))
     shocks = mixing(rng, sensors, factors) @ rng.normal(size=(factors, size)) * sensors**0.5
     shocks += rng.normal(size=shocks.shape) * log_uniform(rng, 0.1, 3)
     levels = np.stack([lfilter([1], [1, -kept], shock) for kept, shock in zip(memory, shocks, strict=True)], axis=1)

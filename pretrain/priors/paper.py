@@ -88,7 +88,7 @@ class PaperPrior:
         return [draw_dataset(rng, d, clusters, self.size) for d, clusters in shapes]
 
     def vary(self, rng: Generator, datasets: list[Dataset]) -> Batch:
-        n = rng.integers(*self.rows)
+        n = int(rng.integers(*self.rows))
         tables = []
         for _, subspace, inliers, outliers in datasets:
             rows = np.r_[rng.permutation(inliers), rng.permutation(outliers)[n:]]

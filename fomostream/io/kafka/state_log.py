@@ -72,7 +72,7 @@ class StateLog:
         yield HEAD, json.dumps(head).encode()
 
     def _read(self, keep_waiting: Callable[[], bool]) -> dict[bytes, bytes | None]:
-        """The last committed value of each key. It waits for any open transaction, since committed ones may lie behind."""
+        """The last committed value of each key. It waits out open transactions: committed ones may lie behind."""
         place = TopicPartition(self.cluster.state_topic, self.partition)
         with closing(self.cluster.consumer(isolation_level="read_uncommitted")) as consumer:
             end = consumer.end_offsets([place])[place]

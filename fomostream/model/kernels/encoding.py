@@ -1,4 +1,4 @@
-"""Encode a context for the compiled network: the NumPy twin of `RouterPFN.encode`, which keeps torch off the CPU path."""
+"""Encode a context for the compiled network: the NumPy twin of `RouterPFN.encode`, so that the CPU needs no torch."""
 
 import numpy as np
 from scipy.special import expit, softmax

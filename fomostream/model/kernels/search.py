@@ -6,7 +6,6 @@ from fomostream.model.kernels.lanes import LANES, at_most, compiled, count_bits,
 from fomostream.model.kernels.product import affine
 from fomostream.model.layout import NEIGHBOURS
 
-
 # Rows searched together: they share each pass over the context, and their distances still fit the L2 cache.
 GROUP = 12
 FAR = np.float32(3e38)
@@ -14,7 +13,7 @@ FAR = np.float32(3e38)
 
 @compiled
 def search(points: np.ndarray, panels: np.ndarray, hidden: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out` with each point's nearest context rows, nearest first, leaving out rows `hidden[i, 0]:hidden[i, 1]`."""
+    """Fill `out` with each point's nearest context rows, in order, leaving out rows `hidden[i, 0]:hidden[i, 1]`."""
     distances = np.empty((min(GROUP, len(points)), len(panels) * LANES), np.float32)
     scratch = np.empty(2 * LANES, np.float32)
     for start in range(0, len(points), GROUP):

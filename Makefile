@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmark-setup
+
+demo: .venv/installed
+	$(BIN)/fomostream demo
+
+test: .venv/installed
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+benchmark-setup: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[benchmark]"
+
+# Numba notices a change to a kernel's own file, but not to the files that it calls into.
+.venv/installed: .venv/dependencies $(wildcard fomostream/model/*.py fomostream/model/kernels/*.py)
+	find fomostream -name '*.nb[ic]' -delete
+	touch $@
+
+.venv/dependencies: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@

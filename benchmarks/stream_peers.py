@@ -1,0 +1,45 @@
+"""Streaming detectors to compare with. Each scores a row, then learns it."""
+
+from collections.abc import Callable
+
+import numpy as np
+from krcf import RandomCutForest
+from river import anomaly, compose, preprocessing
+
+WINDOW = 1000
+
+
+def half_space_trees() -> compose.Pipeline:
+    return compose.Pipeline(preprocessing.MinMaxScaler(), anomaly.HalfSpaceTrees(seed=0))
+
+
+def _half_space_trees(rows: np.ndarray, warmup: int) -> np.ndarray:
+    model, scores = half_space_trees(), []
+    for row in rows.tolist():
+        scores.append(model.score_one(x := dict(enumerate(row))))
+        model.learn_one(x)
+    return np.array(scores)
+
+
+def _window_knn(rows: np.ndarray, warmup: int) -> np.ndarray:
+    """The distance to the fifth nearest of the last WINDOW rows, in their standard deviations."""
+    scores = np.zeros(len(rows))
+    for index in range(warmup, len(rows)):
+        window = rows[max(0, index - WINDOW) : index]
+        scores[index] = np.partition(np.linalg.norm((window - rows[index]) / (window.std(0) + 1e-9), axis=1), 4)[4]
+    return scores
+
+
+def _random_cut_forest(rows: np.ndarray, warmup: int) -> np.ndarray:
+    forest, scores = RandomCutForest({"dimensions": rows.shape[1], "shingle_size": 4, "random_seed": 0}), []
+    for row in ((rows - rows[:warmup].mean(0)) / (rows[:warmup].std(0) + 1e-9)).tolist():
+        scores.append(forest.score(row))
+        forest.update(row)
+    return np.array(scores)
+
+
+PEERS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
+    "HalfSpaceTrees": _half_space_trees,
+    "sliding-window kNN": _window_knn,
+    "random cut forest": _random_cut_forest,
+}

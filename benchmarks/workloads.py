@@ -1,0 +1,59 @@
+"""Generated sensor data for the speed benchmarks, and a way to time the command line on it."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+COLUMNS = 16
+FOMOSTREAM = [sys.executable, "-m", "fomostream"]
+
+
+def sensors(rows: int, columns: int = COLUMNS, memory: float = 0.9, seed: int = 0) -> pd.DataFrame:
+    """Correlated columns. With `memory` they are autocorrelated too, so time features double what the model sees."""
+    mixing = np.eye(columns) + np.random.default_rng(0).normal(size=(columns, columns)) / columns**0.5
+    values = lfilter([1], [1, -memory], np.random.default_rng(seed).normal(size=(rows, columns)), axis=0) @ mixing
+    return pd.DataFrame(values.round(4), columns=[f"sensor_{index}" for index in range(columns)])
+
+
+def repeated(path: Path, times: int) -> Iterator[bytes]:
+    for _ in range(times):
+        with path.open("rb") as file:
+            yield from iter(lambda: file.read(2**20), b"")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+
+
+def cost(command: list[str], feed: Iterable[bytes] = (), **environment: str) -> Cost:
+    """Start-up included. Memory is read from Linux's /proc."""
+    started, peak, quiet = time.perf_counter(), 0.0, subprocess.DEVNULL
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env=os.environ | environment
+    ) as process:
+        assert process.stdin is not None
+        process.stdin.writelines(feed)
+        process.stdin.close()
+        while process.poll() is None:
+            peak = max(peak, _peak_megabytes(process.pid))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.01)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Cost(time.perf_counter() - started, peak)
+
+
+def _peak_megabytes(process: int) -> float:
+    """Of the program itself. What `wait` reports includes the parent's memory from before the exec."""
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM"))
