@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from river import base
 
-from fomostream.frames import from_dict, from_table
+from fomostream.frames import flat, from_flat, from_table
 from fomostream.settings import Settings
 from fomostream.stream import state
 from fomostream.stream.cells import Records
@@ -84,7 +84,7 @@ class FoMoDetector(base.AnomalyDetector):
         self.seed = seed
         self._engine = Engine(Settings(context_size, warmup, alpha, adapt_after, temporal, model, device, seed or 0))
         # The last record scored, so that learning it next costs no second inference.
-        self._last: tuple[Records, Assessment | None] | None = None
+        self._last: tuple[Record, Records, Assessment | None] | None = None
 
     def score_one(self, x: Record) -> float:
         """Score `x` as the next record of the stream. The detector does not change."""
@@ -109,14 +109,14 @@ class FoMoDetector(base.AnomalyDetector):
         if self._engine.context is None:
             return {}
         features = {str(feature): feature for feature in x}
-        shares = self._engine.blame(from_dict(x), np.arange(1)).shares(0)
+        shares = self._engine.blame(from_flat(flat(x)), np.arange(1)).shares(0)
         return {features.get(name, name): share for name, share in shares.items()}
 
     def feedback_one(self, x: Record, is_outlier: bool) -> None:
         """Take an operator's verdict on `x`. It counts from the next record on."""
         if is_outlier not in (0, 1):
             raise ValueError(f"is_outlier must be True or False, not {is_outlier!r}")
-        self._engine.take_verdicts(from_dict(x), np.array([bool(is_outlier)]))
+        self._engine.take_verdicts(from_flat(flat(x)), np.array([bool(is_outlier)]))
         self._last = None
 
     def score_many(self, frame: pd.DataFrame | np.ndarray) -> pd.Series | np.ndarray:
@@ -131,10 +131,16 @@ class FoMoDetector(base.AnomalyDetector):
         self._last = None
 
     def _assess(self, x: Record) -> tuple[Records, Assessment | None]:
-        records, last = from_dict(x), self._last
-        if last is None or last[0].names != records.names or last[0].values.tobytes() != records.values.tobytes():
-            last = self._last = records, self._engine.assess(records)
-        return last
+        cells, last = flat(x), self._last
+        try:
+            same = last is not None and last[0] == cells
+        except TypeError:
+            # pandas.NA will not say whether it equals a number.
+            same = False
+        if last is None or not same:
+            records = from_flat(cells)
+            last = self._last = cells, records, self._engine.assess(records)
+        return last[1], last[2]
 
     def __getstate__(self) -> dict[str, Any]:
         """The parameters and the versioned state, so that a pickle does not depend on our private classes."""

@@ -1,19 +1,31 @@
 """Private. Python's dicts, data frames and arrays as the engine's records."""
 
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fomostream.errors import InputError
-from fomostream.stream.cells import NESTED, Records, encode, encode_mappings, encode_numbers, flatten
+from fomostream.stream.cells import LARGEST, NESTED, Records, encode, encode_mappings, encode_numbers, flatten
+
+_NUMBERS = frozenset({float, int, bool, np.float64})
 
 
-def from_dict(x: Mapping[Any, Any]) -> Records:
-    if not NESTED.isdisjoint(map(type, x.values())):
-        x = flatten(x)
-    return encode(tuple(map(str, x)), list(x.values()), 1)
+def flat(x: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A copy with no nesting, so that it can be compared with a later record."""
+    return dict(x) if NESTED.isdisjoint(map(type, x.values())) else flatten(x)
+
+
+def from_flat(x: dict[Any, Any]) -> Records:
+    names, cells = tuple(map(str, x)), list(x.values())
+    # Most records are plain, finite numbers, for which the general way takes as long as scoring.
+    with suppress(OverflowError):
+        if _NUMBERS.issuperset(map(type, cells)) and math.hypot(*cells) < LARGEST:
+            return Records(names, np.array([cells], np.float64), {})
+    return encode(names, cells, 1)
 
 
 def from_table(table: Any) -> Records:

@@ -82,7 +82,7 @@ class ResidentGeometry:
         """The indices (r, NEIGHBOURS) of the nearest `candidates`. A tiny context repeats its farthest row."""
         packed = panels.transpose(0, 1).flatten(1)[:, : len(candidates)]
         hidden = (own[:, None] >= 0) & ((candidates - own[:, None]).abs() <= self.neighbourhood.gap)
-        distances = torch.addmm(packed[-1], point, packed[:-1]).masked_fill_(hidden, torch.inf)
+        distances = torch.addmm(packed[-1], point[:, : len(packed) - 1], packed[:-1]).masked_fill_(hidden, torch.inf)
         distances, nearest = distances.topk(min(NEIGHBOURS, len(candidates)), largest=False)
         last = (distances.isfinite().sum(1, keepdim=True) - 1).clamp(min=0)
         return candidates[nearest.gather(1, torch.arange(NEIGHBOURS, device=point.device).minimum(last))]

@@ -32,15 +32,19 @@ TAIL_VALUES, SHORTEST_TAIL = 8, 0.3
 TIE_BREAK = 3e-4
 
 
-def fit_geometry(context: np.ndarray, gap: int = 0, seed: int = 0) -> Geometry:
-    """`context` is finite, (n, d) float64. Rows up to `gap` apart are too alike to count as each other's neighbours."""
+def fit_geometry(context: np.ndarray, gap: int = 0, seed: int = 0, searched: int | None = None) -> Geometry:
+    """`context` is finite, (n, d) float64. Rows up to `gap` apart are too alike to count as each other's neighbours.
+
+    Neighbours are found by the first `searched` columns, or by all. Every column gives evidence either way.
+    """
     marginals = fit_marginals(context)
     new = np.full(len(context), -1)
     points = np.concatenate(in_parts(lambda part: place(marginals, context[part], new[part])[0], len(context)), axis=1)
     sample, stretch = _draw(len(context), seed)
-    jittered = points[:, :, : context.shape[1]] * stretch
-    panels = np.stack([_distance_panels(metric) for metric in jittered])
-    neighbourhood = Neighbourhood(points, panels, sample, _distance_panels(jittered[0, sample]), gap)
+    jittered = points[:, :, : searched or context.shape[1]] * stretch
+    neighbourhood = Neighbourhood(
+        points, _distance_panels(jittered), sample, _distance_panels(jittered[0, sample]), gap
+    )
     return Geometry(marginals, neighbourhood, _fit_dependence(neighbourhood, context.shape[1]))
 
 
@@ -96,7 +100,7 @@ def _draw(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _distance_panels(points: np.ndarray) -> np.ndarray:
     """|c|² - 2 c·x orders the rows c as their distance from x does."""
-    return pack(-2 * points.T, np.einsum("nd,nd->n", points, points), padding=float(FAR))
+    return pack(-2 * points.mT, np.einsum("...d,...d", points, points), padding=float(FAR))
 
 
 def _fit_dependence(neighbourhood: Neighbourhood, d: int) -> Dependence:

@@ -41,9 +41,9 @@ class Neighbourhood(NamedTuple):
     """The context as points to search."""
 
     points: np.ndarray  # (METRICS, n, p)
-    panels: np.ndarray  # (METRICS, n / LANES, d + 1, LANES): packed so that a product ranks the rows by distance
+    panels: np.ndarray  # (METRICS, n / LANES, s + 1, LANES): a product ranks the rows by distance in s columns
     sample: np.ndarray  # (m,): the rows that routers read and that set what is typical, in order
-    sample_panels: np.ndarray  # (m / LANES, d + 1, LANES): the sample alone, in the first metric
+    sample_panels: np.ndarray  # (m / LANES, s + 1, LANES): the sample alone, in the first metric
     gap: int  # a context row does not see rows this close to it in order, nor itself
 
 

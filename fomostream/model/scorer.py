@@ -4,6 +4,7 @@ import ctypes.util
 from collections.abc import Callable
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from fomostream.model.checkpoint import DEFAULT_CHECKPOINT, Checkpoint, load_che
 from fomostream.model.geometry import column_traits, fit_geometry
 from fomostream.model.kernels.encoding import Encoder, can_compile
 from fomostream.model.kernels.evidence import describe
-from fomostream.model.kernels.network import Network, score_rows
+from fomostream.model.kernels.network import bundle, score_rows
 from fomostream.model.layout import Evidence
 from fomostream.model.threads import ROWS_PER_THREAD, THREADS, in_parts, single_threaded_blas
 
 # Rows times context cells: about 5 ms for one core. With `auto`, a batch that the CPU finishes sooner than that stays
 # there, since torch needs milliseconds just to launch a batch's GPU kernels.
 GPU_WORK_PER_THREAD = 4e7
+
+_NEW = np.array([-1])
 
 
 class Model:
@@ -37,13 +40,15 @@ class Model:
 class Scorer:
     """A model and one context, (n, d) and finite. Scores are at least 0 and have no ceiling."""
 
-    def __init__(self, model: Model, context: np.ndarray, gap: int = 0, seed: int = 0) -> None:
+    def __init__(
+        self, model: Model, context: np.ndarray, gap: int = 0, seed: int = 0, searched: int | None = None
+    ) -> None:
         self.model, self.context, self.seed = model, np.ascontiguousarray(context, np.float64), seed
         with single_threaded_blas():
-            self.geometry = fit_geometry(self.context, gap, seed)
+            self.geometry = fit_geometry(self.context, gap, seed, searched)
 
     def score(self, rows: np.ndarray) -> np.ndarray:
-        return self._score(np.ascontiguousarray(rows, np.float64), np.full(len(rows), -1))
+        return self._score(np.ascontiguousarray(rows, np.float64), _NEW if len(rows) == 1 else np.full(len(rows), -1))
 
     def score_members(self, indices: np.ndarray) -> np.ndarray:
         """What these context rows would have scored as new rows."""
@@ -52,19 +57,19 @@ class Scorer:
     def _score(self, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
         if len(rows) * self.context.size >= self.model.torch_work:
             return self._in_torch(rows, own)
-        geometry, network = self.geometry, self._network
+        compiled = self._compiled
         if len(rows) < 2 * ROWS_PER_THREAD:
-            return score_rows(geometry, network, rows, own)
-        return np.concatenate(in_parts(lambda part: score_rows(geometry, network, rows[part], own[part]), len(rows)))
+            return score_rows(compiled, rows, own)
+        return np.concatenate(in_parts(lambda part: score_rows(compiled, rows[part], own[part]), len(rows)))
 
     @cached_property
-    def _network(self) -> Network:
+    def _compiled(self) -> Any:
         assert self.model.encoder is not None
         geometry, sample = self.geometry, self.geometry.neighbourhood.sample
         parts = in_parts(lambda part: describe(geometry, self.context[sample[part]], sample[part]), len(sample))
         with single_threaded_blas():
             evidence = Evidence(*map(np.concatenate, zip(*parts, strict=True)))
-            return self.model.encoder.encode(evidence, column_traits(geometry))
+            return bundle(geometry, self.model.encoder.encode(evidence, column_traits(geometry)))
 
     @cached_property
     def _in_torch(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:

@@ -18,6 +18,8 @@ SUSPICIOUS, MOST_SURPRISE, EPISODE_SURPRISE = 0.02, 5.0, 22.0
 CALM = 2 * WAIT
 # Drift is twice too many p-values under this level, among this many records.
 DRIFT_LEVEL, DRIFT_ROWS = 0.05, 1024
+# Or under this share of p-values being below a half. Discrete data is always so, hence it waits for a whole turnover.
+NARROWED = 0.35
 
 
 def review(history: History, fences: Fences, adapt_after: int) -> bool:
@@ -48,9 +50,12 @@ def review(history: History, fences: Fences, adapt_after: int) -> bool:
 
 
 def has_drifted(history: History) -> bool:
-    """Whether the records admitted lately are mildly unusual so often that the context should catch up early."""
+    """Whether the records admitted lately are unusual too often, or too seldom, so that the context should catch up."""
     p_values = history.p_values[history.where(Standing.ADMITTED)[-DRIFT_ROWS:]]
-    return bool(np.count_nonzero(p_values < DRIFT_LEVEL) > 2 * DRIFT_LEVEL * max(len(p_values), DRIFT_ROWS / 4))
+    if len(p_values) < DRIFT_ROWS / 4:
+        return False
+    narrowed = np.mean(p_values < 0.5) < NARROWED and history.size > history.fitted * 2
+    return bool(narrowed or np.mean(p_values < DRIFT_LEVEL) > 2 * DRIFT_LEVEL)
 
 
 def until_promotion(history: History, adapt_after: int) -> int:

@@ -93,7 +93,7 @@ def encode_mappings(records: Sequence[Mapping[str, Any]]) -> Records:
     return encode(names, [record.get(name) for record in records for name in names], len(records))
 
 
-NESTED = frozenset({dict, list, tuple})
+NESTED = frozenset({dict, list, tuple, np.ndarray})
 
 
 def flatten(record: Mapping[Any, Any]) -> dict[str, Any]:

@@ -47,7 +47,8 @@ class Context:
             self.likeness = Likeness(plain, rows[members], *judged, settings.seed)
             # The model does not see the doubtful members. Calibration does, or it would lose the tail that they are.
             self.trusted = self.likeness.trusted
-        self.scorer = Scorer(model, self._member_features(self.trusted), self.features.gap, settings.seed)
+        self.model, self.seed = model, settings.seed
+        self.scorer = self._scorer_of(self.trusted)
         first = min(int(np.searchsorted(members, history.regime_start)), len(members) - REGIME_ROWS)
         self.calibrated, scores = self._unseen_scores(np.arange(max(first, 0), len(members)))
         self.logit_spread = float(logit(scores).std()) + 0.05
@@ -63,11 +64,11 @@ class Context:
         scores = self.scorer.score(derived.features)
         if own is not None:
             scores[own >= 0] = self._left_out(own[own >= 0])
-        if derived.any_alarm:
+        if np.count_nonzero(derived.alarms):
             scores = np.where(derived.alarms, softplus(logit(scores) + derived.alarms), scores)
         if self.likeness:
             scores = softplus(logit(scores) + self.logit_spread * self.likeness.tilt(rows))
-        if derived.any_novel:
+        if np.count_nonzero(derived.novel):
             scores = np.where(derived.novel, self._at_least(NOVEL_P_VALUE, scores), scores)
         if self.likeness:
             fault, normal = self.likeness.match(rows)
@@ -91,14 +92,10 @@ class Context:
             return regime[-CALIBRATION_ROWS:], self._left_out(regime[-CALIBRATION_ROWS:])
         # In a series, nearby rows share their luck, so leaving out one at a time would flatter them all.
         folds = np.array_split(regime, FOLDS)[::-1][: max(1, round(CALIBRATION_ROWS * FOLDS / len(regime)))]
-        scores = []
-        for fold in folds:
-            others = self._member_features(np.setdiff1d(self.trusted, fold, assume_unique=True))
-            scores.append(
-                Scorer(self.scorer.model, others, self.features.gap, self.scorer.seed).score(
-                    self._member_features(fold)
-                )
-            )
+        others = (np.setdiff1d(self.trusted, fold, assume_unique=True) for fold in folds)
+        scores = [
+            self._scorer_of(rest).score(self._member_features(fold)) for rest, fold in zip(others, folds, strict=True)
+        ]
         return np.concatenate(folds), np.concatenate(scores)
 
     def _left_out(self, members: np.ndarray) -> np.ndarray:
@@ -106,6 +103,9 @@ class Context:
         scores[trusted] = self.scorer.score_members(self.trusted.searchsorted(members[trusted]))
         scores[~trusted] = self.scorer.score(self._member_features(members[~trusted]))
         return scores
+
+    def _scorer_of(self, members: np.ndarray) -> Scorer:
+        return Scorer(self.model, self._member_features(members), self.features.gap, self.seed, self.features.searched)
 
     def _member_features(self, members: np.ndarray) -> np.ndarray:
         return self.features.fitted.features[self.members[members]]

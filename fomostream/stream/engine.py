@@ -138,10 +138,10 @@ class Engine:
             self._schedule_review()
 
     def _next_refresh(self) -> int:
-        """A refresh costs as much as thousands of records, so it waits for half of a growing context, or all of one."""
+        """A refresh costs as much as thousands of records, so only a growing context is refreshed often."""
         assert self.context is not None
         size = len(self.context.members)
-        interval = size if size >= FULL * self.settings.context_size else size // 2
+        interval = 2 * size if size >= FULL * self.settings.context_size else size // 2
         return self.history.fitted + max(interval, 2 * admission.WAIT)
 
     def _refresh(self, screen: bool = False) -> None:

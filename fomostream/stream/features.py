@@ -1,6 +1,5 @@
 """From raw rows to the numbers that the model sees."""
 
-from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -14,24 +13,12 @@ from fomostream.stream.rhythm import FEWEST_ROWS, Rhythm, find_rhythm
 INDICATORS = 12
 # A moving average makes even independent values resemble each other for about this many records.
 LEAST_GAP = 20
+# Up to this many features, the search takes in the time features too.
+SEARCHED = 16
 # Rhythm is judged on the current regime, but on no fewer rows than this.
 RHYTHM_ROWS = 256
 
 _NO_TRACE = np.empty((0, 0, filters.TRACE))
-
-
-class Kind(Enum):
-    LEVEL = auto()
-    SURPRISE = auto()  # the value less its prediction from the last few
-    SMOOTH = auto()  # a moving average
-    SEASON = auto()  # the value less that of a period earlier, averaged
-    MISSING = auto()
-    CATEGORY = auto()
-
-    @property
-    def slot(self) -> str:
-        """The field of a track that says where this feature goes."""
-        return f"{self.name.lower()}_slot"
 
 
 class Category(NamedTuple):
@@ -46,8 +33,6 @@ class Derived(NamedTuple):
     novel: np.ndarray  # the row has a category, or lacks a value, for the first time
     alarms: np.ndarray  # logits, from columns that drift, stick or turn noisy
     state: np.ndarray  # the filters' state after the last row
-    any_novel: bool
-    any_alarm: bool
 
 
 class Features:
@@ -62,8 +47,7 @@ class Features:
         temporal: bool,
         regime_start: int = 0,
     ) -> None:
-        # The column and the kind of each feature.
-        self.origins: list[tuple[str, Kind]] = []
+        self.width = 0
         self.numeric = [name for name, role in roles.items() if role is Role.NUMBER]
         numbers = rows.T[[sources[name] for name in self.numeric]][:, members].copy(order="C")
         numbers[~is_number(numbers)] = np.nan
@@ -77,12 +61,15 @@ class Features:
         # Rows up to this far apart are too alike to stand in for the neighbours that a new record will find.
         memory = self.rhythm.memory[~self.rhythm.wandering].max(initial=1)
         self.gap = int(min(max(2 * memory, LEAST_GAP), len(members) / 8)) if self.rhythm.ordered.any() else 0
-        self._assign_numeric_slots(np.isnan(numbers).any(axis=1))
         self.categories = [
             self._category(name, sources[name], rows[members, sources[name]])
             for name, role in roles.items()
             if role is Role.CATEGORY
         ]
+        # Neighbours are found by one feature for each column, which comes first. The search is most of a record's cost.
+        own_features = self.width + len(self.numeric)
+        self._assign_numeric_slots(np.isnan(numbers).any(axis=1))
+        self.searched = min(max(own_features, SEARCHED), self.width) if self.gap else None
         trace = np.empty((len(rows), len(self.numeric), filters.TRACE)) if self.temporal else _NO_TRACE
         self.fitted = self.derive(rows, tracks.starting_state(self.tracks, rows), rows[:0], trace)
         if self.temporal:
@@ -91,19 +78,14 @@ class Features:
     def derive(self, rows: np.ndarray, state: np.ndarray, past: np.ndarray, trace: np.ndarray = _NO_TRACE) -> Derived:
         """`rows` come straight after `past`, at which the filters were in `state`."""
         # With no usable column, one constant feature makes every row the same.
-        features, novel = np.zeros((len(rows), len(self.origins) or 1)), np.zeros(len(rows), bool)
-        filters.place_levels(self.tracks, rows, features, novel)
+        derived = Derived(*filters.follow(self.tracks, self.temporal, self.width or 1, state, past, rows, trace))
         for category in self.categories:
             matches = category_values(rows[:, category.source])[:, None] == category.known
-            features[:, category.slots] = matches[:, : INDICATORS + 1]
+            derived.features[:, category.slots] = matches[:, : INDICATORS + 1]
             if len(category.known) > INDICATORS:
-                features[:, category.slots.stop - 1] = matches[:, INDICATORS:].any(axis=1)
-            novel |= ~matches.any(axis=1)
-        if not self.temporal:
-            return Derived(features, novel, np.zeros(len(rows)), state, bool(np.count_nonzero(novel)), False)
-        state = state.copy()
-        alarms = filters.follow(self.tracks, state, past, rows, features, trace)
-        return Derived(features, novel, alarms, state, bool(np.count_nonzero(novel)), bool(np.count_nonzero(alarms)))
+                derived.features[:, category.slots.stop - 1] = matches[:, INDICATORS:].any(axis=1)
+            derived.novel[~matches.any(axis=1)] = True
+        return derived
 
     def settled_columns(self) -> tuple[np.ndarray, np.ndarray]:
         """Where the numeric columns that have shown their range are in a row, and their sorted values."""
@@ -113,24 +95,26 @@ class Features:
     def _assign_numeric_slots(self, ever_missing: np.ndarray) -> None:
         ordered, wandering, period, memory = self.rhythm
         self.tracks["period"] = period
-        for column, name in enumerate(self.numeric):
-            wanted = {
-                Kind.LEVEL: not wandering[column],
-                Kind.SURPRISE: ordered[column],
-                # Averaging brings a small lasting shift out of the noise, once any column shows that this is a series.
-                Kind.SMOOTH: ordered.any() and memory[column] < 2 and not wandering[column],
-                Kind.SEASON: period[column] > 0,
-                Kind.MISSING: ever_missing[column],
-            }
-            for kind in filter(wanted.get, wanted):
-                self.tracks[kind.slot][column] = len(self.origins)
-                self.origins.append((name, kind))
+        wanted = [
+            ("level_slot", ~wandering),
+            ("surprise_slot", wandering),
+            ("surprise_slot", ordered & ~wandering),
+            # Averaging brings a small lasting shift out of the noise, once any column shows that this is a series.
+            ("smooth_slot", ordered.any() & (memory < 2) & ~wandering),
+            ("season_slot", period > 0),
+            ("missing_slot", ever_missing),
+        ]
+        for slot, columns in wanted:
+            self.tracks[slot][columns] = np.r_[self._reserve(int(columns.sum()))]
 
     def _category(self, name: str, source: int, cells: np.ndarray) -> Category:
         values, counts = np.unique(category_values(cells), return_counts=True)
-        start = len(self.origins)
-        self.origins += [(name, Kind.CATEGORY)] * min(len(values), INDICATORS + 1)
-        return Category(name, source, values[np.argsort(-counts, kind="stable")], slice(start, len(self.origins)))
+        known = values[np.argsort(-counts, kind="stable")]
+        return Category(name, source, known, self._reserve(min(len(known), INDICATORS + 1)))
+
+    def _reserve(self, count: int) -> slice:
+        self.width += count
+        return slice(self.width - count, self.width)
 
 
 def category_values(cells: np.ndarray) -> np.ndarray:

@@ -13,7 +13,10 @@ QUICK, SMOOTH, ROUGH = 1 / 3, 1 / 10, 1 / 20
 # An alarm counts this many logits for each unit by which a watched statistic is out of its band.
 ALARM_GAIN = 4.0
 
-# One entry for each numeric column. A slot is the feature to write, or -1.
+# Where a column's features go, or -1 for one that it does not have. A surprise is the value less its prediction from
+# the last few, and a season is the value less that of a period earlier, averaged.
+SLOTS = ("level_slot", "surprise_slot", "smooth_slot", "season_slot", "missing_slot")
+# One entry for each numeric column.
 TRACK = np.dtype(
     [
         ("source", np.int64),
@@ -22,11 +25,7 @@ TRACK = np.dtype(
         ("weights", np.float64, 3),  # of the predictors of the next value
         ("limit", np.float64),  # a value further than this from its prediction is a spike, or a jump if it stays
         ("period", np.int64),
-        ("level_slot", np.int64),
-        ("surprise_slot", np.int64),
-        ("smooth_slot", np.int64),
-        ("season_slot", np.int64),
-        ("missing_slot", np.int64),
+        *((slot, np.int64) for slot in SLOTS),
         ("smooth_band", np.float64, 3),  # low, high, and the unit in which an excess is measured
         ("rough_band", np.float64, 3),
     ]
@@ -40,8 +39,29 @@ VALUE, PREDICTORS, TRACED_SMOOTH, TRACED_ROUGHNESS, DRIFT_ALARM, NOISE_ALARM, TR
 
 
 @compiled
-def place_levels(tracks: np.ndarray, rows: np.ndarray, features: np.ndarray, novel: np.ndarray) -> None:
-    """Write the features that need no past, and mark rows that lack a number which has never been missing."""
+def follow(
+    tracks: np.ndarray,
+    temporal: bool,
+    width: int,
+    state: np.ndarray,
+    past: np.ndarray,
+    rows: np.ndarray,
+    trace: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For `rows`, which follow `past`: features, which rows have a first-time gap, alarms, and the state after.
+
+    `trace` is filled in: it is (rows, columns, TRACE), or has no rows if it is not wanted.
+    """
+    features, novel, alarms = np.zeros((len(rows), width)), np.zeros(len(rows), np.bool_), np.zeros(len(rows))
+    _place_levels(tracks, rows, features, novel)
+    if temporal:
+        state = state.copy()
+        _advance(tracks, state, past, rows, features, alarms, trace)
+    return features, novel, alarms, state
+
+
+@compiled
+def _place_levels(tracks: np.ndarray, rows: np.ndarray, features: np.ndarray, novel: np.ndarray) -> None:
     for row in range(len(rows)):
         for track in tracks:
             value = rows[row, track.source]
@@ -55,14 +75,15 @@ def place_levels(tracks: np.ndarray, rows: np.ndarray, features: np.ndarray, nov
 
 
 @compiled
-def follow(
-    tracks: np.ndarray, state: np.ndarray, past: np.ndarray, rows: np.ndarray, features: np.ndarray, trace: np.ndarray
-) -> np.ndarray:
-    """Advance `state` over `rows`, which come after `past`. Write the time features, and return each row's alarm.
-
-    `trace` is (rows, columns, TRACE), or has no rows if it is not wanted.
-    """
-    alarms = np.zeros(len(rows))
+def _advance(
+    tracks: np.ndarray,
+    state: np.ndarray,
+    past: np.ndarray,
+    rows: np.ndarray,
+    features: np.ndarray,
+    alarms: np.ndarray,
+    trace: np.ndarray,
+) -> None:
     for row in range(len(rows)):
         for column in range(len(tracks)):
             track, now = tracks[column], state[column]
@@ -93,7 +114,6 @@ def follow(
                 traced = (value - quick, first, second, third, now[SMOOTH_MEAN], now[ROUGHNESS], drift, noise)
                 for index in range(TRACE):
                     trace[row, column, index] = traced[index]
-    return alarms
 
 
 @compiled

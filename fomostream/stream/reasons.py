@@ -10,7 +10,7 @@ from fomostream.model.kernels.explain import explain
 from fomostream.stream import filters
 from fomostream.stream.cells import is_number, show
 from fomostream.stream.context import Context
-from fomostream.stream.features import Features, Kind, category_values
+from fomostream.stream.features import Features, category_values
 
 MOST_NAMED = 3
 # A reason names further columns only if they have this much of the first one's blame.
@@ -69,8 +69,7 @@ def _blame_numbers(
 ) -> tuple[np.ndarray, ...]:
     tracks = features.tracks
     seen = rows[:, tracks["source"]]
-    kinds = (Kind.LEVEL, Kind.SURPRISE, Kind.SMOOTH, Kind.SEASON, Kind.MISSING)
-    slots = np.stack([tracks[kind.slot] for kind in kinds])
+    slots = np.stack([tracks[slot] for slot in filters.SLOTS])
     by_kind = np.where(slots >= 0, amounts[:, slots], -1e-12)  # (rows, kinds, columns)
     # Each kind of feature moves with the value, so the value is off by as much as the feature is.
     guesses = seen[:, None] - values[:, slots] + wanted[:, slots]

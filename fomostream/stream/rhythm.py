@@ -22,7 +22,7 @@ class Rhythm(NamedTuple):
 
     @classmethod
     def none(cls, columns: int) -> "Rhythm":
-        return cls(*np.zeros((2, columns), bool), np.zeros(columns, np.int64), np.ones(columns))
+        return cls(np.zeros(columns, bool), np.zeros(columns, bool), np.zeros(columns, np.int64), np.ones(columns))
 
 
 def find_rhythm(series: np.ndarray) -> Rhythm:

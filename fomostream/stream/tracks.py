@@ -27,7 +27,7 @@ def new_tracks(sources: list[int], ordered: np.ndarray) -> np.ndarray:
     tracks["centre"], tracks["reach"] = ordered[:, ordered.shape[1] // 2], REACH * (ordered[:, -1] - ordered[:, 0])
     tracks["limit"] = np.inf
     tracks["smooth_band"] = tracks["rough_band"] = (-np.inf, np.inf, 1)
-    for slot in ("level_slot", "surprise_slot", "smooth_slot", "season_slot", "missing_slot"):
+    for slot in filters.SLOTS:
         tracks[slot] = -1
     return tracks
 
@@ -40,7 +40,7 @@ def fit_predictors(tracks: np.ndarray, rows: np.ndarray, members: np.ndarray) ->
     outside[members - members[0]] = False
     rows[outside] = np.nan
     trace = np.empty((len(rows), len(tracks), filters.TRACE))
-    follow(tracks, starting_state(tracks, rows), rows[:0], rows, np.empty((len(rows), 0)), trace)
+    follow(tracks, True, 0, starting_state(tracks, rows), rows[:0], rows, trace)
     trace = np.ascontiguousarray(trace[~outside, :, :4].transpose(1, 2, 0))  # (columns, target and predictors, rows)
     unit = np.abs(trace[:, filters.VALUE]).mean(axis=1) + 1e-150
     trace /= unit[:, None, None]

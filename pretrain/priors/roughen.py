@@ -58,7 +58,7 @@ def missing(rng: Generator, x: np.ndarray, n: int) -> None:
 
 def duplicated(rng: Generator, x: np.ndarray, n: int) -> None:
     """Rows that repeat others of their class, exactly or in most columns."""
-    share, columns = rng.uniform(0.1, 0.9), rng.random(x.shape[1]) < rng.uniform(0.5, 1.5)
+    share, columns = rng.uniform(0.1, 0.9), np.flatnonzero(rng.random(x.shape[1]) < rng.uniform(0.5, 1.5))
     for rows in (x[:n], x[n:]):
         copies = np.flatnonzero(rng.random(len(rows)) < share)
         originals = (len(rows) * rng.random(len(copies)) ** rng.uniform(1, 4)).astype(int)

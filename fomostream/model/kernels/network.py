@@ -1,9 +1,10 @@
 """Evidence to scores: the compiled twin of `RouterPFN.forward`, for a context that `kernels.encoding` has encoded."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.typed import List
 
 from fomostream.model.kernels.evidence import describe
 from fomostream.model.kernels.lanes import LANES, compiled, fma, largest, load, maximum, splat, sqrt, store, total
@@ -40,7 +41,14 @@ class Network(NamedTuple):
 
 
 @compiled
-def score_rows(geometry: Geometry, network: Network, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+def bundle(geometry: Geometry, network: Network) -> Any:
+    """Both as one native object. Handing their thirty arrays over from Python costs a third of scoring a lone row."""
+    return List([(geometry, network)])
+
+
+@compiled
+def score_rows(bundled: Any, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+    geometry, network = bundled[0]
     scores = np.empty(len(rows))
     for start in range(0, len(rows), GROUP):
         evidence = describe(geometry, rows[start : start + GROUP], own[start : start + GROUP])

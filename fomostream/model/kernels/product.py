@@ -6,13 +6,18 @@ from fomostream.model.kernels.lanes import LANES, compiled, fma, load, padded, s
 
 
 def pack(weights: np.ndarray, bias: np.ndarray, padding: float = 0.0) -> np.ndarray:
-    """Cut `weights` (inputs, outputs) into panels (panels, inputs + 1, LANES). The last row of each is its bias."""
-    inputs, outputs = weights.shape
-    whole = np.zeros((inputs + 1, padded(outputs)), np.float32)
-    whole[:inputs, :outputs] = weights
-    whole[inputs, :outputs] = bias
-    whole[inputs, outputs:] = padding
-    return np.ascontiguousarray(whole.reshape(inputs + 1, -1, LANES).transpose(1, 0, 2))
+    """Cut `weights` (..., inputs, outputs) into panels (..., panels, inputs + 1, LANES), each ending in its bias."""
+    *stack, inputs, outputs = weights.shape
+    whole = np.zeros((*stack, inputs + 1, padded(outputs)), np.float32)
+    whole[..., :inputs, :outputs] = weights
+    whole[..., inputs, :outputs] = bias
+    whole[..., inputs, outputs:] = padding
+    cut = whole.reshape(*stack, inputs + 1, -1, LANES).swapaxes(-2, -3)
+    # Aligned, so that no vector straddles two cache lines.
+    room = np.empty(cut.size + LANES, np.float32)
+    panels = room[-(room.ctypes.data // 4) % LANES :][: cut.size].reshape(cut.shape)
+    panels[:] = cut
+    return panels
 
 
 @compiled

@@ -15,13 +15,13 @@ FAR = np.float32(3e38)
 def search(points: np.ndarray, panels: np.ndarray, hidden: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` with each point's nearest context rows, in order, leaving out rows `hidden[i, 0]:hidden[i, 1]`."""
     distances = np.empty((min(GROUP, len(points)), len(panels) * LANES), np.float32)
-    scratch = np.empty(2 * LANES, np.float32)
+    scratch, starts = np.zeros(5 * LANES + 2, np.float32), np.empty(len(panels) + 1, np.int32)
     for start in range(0, len(points), GROUP):
         group = points[start : start + GROUP]
         affine(group, panels, distances)
         for row in range(len(group)):
             distances[row, hidden[start + row, 0] : hidden[start + row, 1]] = FAR
-            _select(distances[row], _bound(distances[row], scratch), scratch, out[start + row])
+            _select(distances[row], _bound(distances[row], scratch[: 2 * LANES]), starts, scratch, out[start + row])
 
 
 @compiled
@@ -41,21 +41,25 @@ def _bound(distances: np.ndarray, minima: np.ndarray) -> np.float32:
 
 
 @compiled
-def _select(distances: np.ndarray, bound: np.float32, best: np.ndarray, out: np.ndarray) -> None:
-    found = 0
+def _select(distances: np.ndarray, bound: np.float32, starts: np.ndarray, best: np.ndarray, out: np.ndarray) -> None:
+    # Noting which vectors hold a candidate needs no branch, and a mispredicted branch costs more than a vector.
+    promising = 0
     for start in range(0, len(distances), LANES):
+        starts[promising] = start
+        promising += at_most(load(distances, (start,)), bound) != 0
+    # `best` and `out` stay sorted. A candidate's slot is how many of them are as near, and the rest move up by one.
+    store(best, (0,), splat(FAR))
+    order, found = best[2 * LANES + 1 :], 0
+    for start in starts[:promising]:
         hits = at_most(load(distances, (start,)), bound)
         while hits:
             index = start + count_bits((hits & -hits) - 1)
             hits &= hits - 1
-            distance = distances[index]
-            if distance == FAR or (found == NEIGHBOURS and distance >= best[found - 1]):
-                continue
-            found = min(found + 1, NEIGHBOURS)
-            slot = found - 1
-            while slot > 0 and best[slot - 1] > distance:
-                best[slot], out[slot] = best[slot - 1], out[slot - 1]
-                slot -= 1
-            best[slot], out[slot] = distance, index
+            slot = count_bits(at_most(load(best, (0,)), distances[index]))
+            store(best, (slot + 1,), load(best, (slot,)))
+            store(order, (slot + 1,), load(order, (slot,)))
+            best[slot], order[slot] = distances[index], index
+            found += slot < NEIGHBOURS
     # A tiny context repeats its farthest row.
-    out[found:] = out[found - 1] if found else 0
+    for slot in range(NEIGHBOURS):
+        out[slot] = order[min(slot, found - 1)] if found else 0
