@@ -65,7 +65,7 @@ def nab(folder: Path) -> pd.DataFrame:
         scored = piped(folder / name, ",")
         times = pd.to_datetime(scored.timestamp)[warmup:]
         windows.append(np.array([times.between(*span) for span in spans], bool).reshape(len(spans), len(times)))
-        scores["fomostream"].append(-scored.p_value.to_numpy()[warmup:])
+        scores["fomostream"].append(scored.score.to_numpy()[warmup:])
         for peer, score in PEERS.items():
             scores[peer].append(score(scored[["value"]].to_numpy(float), warmup)[warmup:])
     hits = {

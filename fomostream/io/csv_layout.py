@@ -63,7 +63,11 @@ def find_layout(lines: list[str], options: CsvOptions, ended: bool) -> Layout | 
         )
     if data > 0:
         header = _fullest(shaped[:data])
-        between = [row for row in shaped[shaped.index(header) + 1 : data] if _names(row, shaped[data]).all()]
+        between = [
+            row
+            for row in shaped[shaped.index(header) + 1 : data]
+            if _names(row, shaped[data]).any() or "-" in row.cells
+        ]
         return Layout(delimiter, *header, frozenset(row.lines.stop for row in between))
     first, above = shaped[0], rows[: rows.index(shaped[0])]
     if above and len(above[-1].cells) == width - 1 and not first.cells[-1].strip():

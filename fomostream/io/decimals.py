@@ -1,11 +1,14 @@
 """Numbers with decimal commas or grouped thousands. Only a cell like 1,234 or 1.234 needs the file's convention."""
 
 import re
+import unicodedata
+
+from fastnumbers import check_float
 
 from fomostream.errors import InputError
 
 _GROUPED = {
-    point: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{group} '\u00a0\u202f\u2019]\d{{3}})+(?:[{point}]\d+)?")
+    point: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+(?:[{point}]\d+)?")
     for point, group in (".,", ",.")
 }
 _DECIMAL = {point: re.compile(rf"[+-]?\d*[{point}]\d+(?:[eE][+-]?\d+)?") for point in ".,"}
@@ -14,13 +17,13 @@ _NOT_OF_A_NUMBER = {point: re.compile(rf"[^-+\d{point}]") for point in ".,"}
 
 def to_point(cell: str, decimal: str) -> str:
     """A number as Python spells it, and any other cell as it is."""
-    text = cell.strip().replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
     for point in (decimal, "." if decimal == "," else ","):
         if _GROUPED[point].fullmatch(text):
             return _NOT_OF_A_NUMBER[point].sub("", text).replace(",", ".")
         if _DECIMAL[point].fullmatch(text):
             return text.replace(",", ".")
-    return text
+    return text if check_float(text) else cell.strip()
 
 
 def settle(cells: list[str], delimiter: str, line: int) -> str | None:

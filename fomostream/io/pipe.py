@@ -38,6 +38,7 @@ def run_pipe(
         unit="B",
         unit_scale=True,
         leave=False,
+        miniters=0,
         disable=sink.isatty() or None,
     )
     tally.ready = True

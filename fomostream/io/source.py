@@ -73,7 +73,7 @@ def _recognise(
         text.startswith('{"') and text.rstrip().endswith("}") for text in filled[1:3]
     ):
         raise InputError(
-            "the input is one JSON document, not one object per line. Convert it with: jq -c '.[]?' or jq -c ."
+            "the input is JSON, but not one object per line. Use jq -c '.[]' on an array, or jq -c . on objects"
         )
     if any(_JSON_OBJECT.match(text) for text in filled[:3]):
         return JsonFormat(key), head

@@ -24,7 +24,7 @@ def write_report(scored_file: Path, output: Path, title: str) -> None:
     fields = scored.fields
     if fields.empty:
         raise InputError(f"{scored_file} holds no records")
-    scores, reasons = fields["score"].to_numpy(float), fields["reason"].fillna("")
+    scores, reasons = fields["score"].to_numpy(float), fields["reason"].astype("string").fillna("")
     flagged = np.flatnonzero(fields["is_outlier"] == 1)
     episodes = find_episodes(flagged, scores)
     listed = episodes[:LISTED_EPISODES]

@@ -18,6 +18,8 @@ from fomostream.stream.verdicts import Verdicts
 CALIBRATION_ROWS = 2048
 # A series is calibrated on stretches of a third of it, each held out whole.
 FOLDS = 3
+# Held-out scores are trusted up to this many logits above nearly all of those that leave out one row.
+HELD_OUT_LOGITS = 4.0
 # After a regime change calibration scores the new regime alone, but no fewer rows than this.
 REGIME_ROWS = 256
 # A first-time category or gap gets at most this p-value: flagged at the usual alphas, yet admitted, and so learned.
@@ -80,8 +82,10 @@ class Context:
 
     def gross_members(self) -> np.ndarray:
         """The rows of the history that are in the context, but should not be."""
-        latest = np.sort(self.calibrated)
-        return self.members[latest[gross_rows(self._member_features(latest), logit(self._left_out(latest)))]]
+        latest, slots = np.sort(self.calibrated), self.features.tracks["level_slot"]
+        # Levels only: the edges of an on-off cycle are rare and large too, but normal.
+        levels = self._member_features(latest)[:, slots[slots >= 0]]
+        return self.members[latest[gross_rows(levels, logit(self._left_out(latest)))]]
 
     def _at_least(self, p_value: float, scores: np.ndarray) -> np.ndarray:
         return np.maximum(scores, self.calibration.score_at(p_value) + scores / 100)
@@ -96,7 +100,10 @@ class Context:
         scores = [
             self._scorer_of(rest).score(self._member_features(fold)) for rest, fold in zip(others, folds, strict=True)
         ]
-        return np.concatenate(folds), np.concatenate(scores)
+        # But a stretch that is unlike all the rest would set the bar so high that nothing could reach it.
+        logits, sample = logit(np.concatenate(scores)), self.scorer.geometry.neighbourhood.sample
+        ceiling = np.quantile(logit(self.scorer.score_members(sample)), 0.99) + HELD_OUT_LOGITS
+        return np.concatenate(folds), softplus(np.minimum(logits, ceiling + (logits - ceiling) / 8))
 
     def _left_out(self, members: np.ndarray) -> np.ndarray:
         scores, trusted = np.empty(len(members)), np.isin(members, self.trusted)

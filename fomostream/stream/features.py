@@ -13,6 +13,8 @@ from fomostream.stream.rhythm import FEWEST_ROWS, Rhythm, find_rhythm
 INDICATORS = 12
 # A moving average makes even independent values resemble each other for about this many records.
 LEAST_GAP = 20
+# Columns with a longer correlation time than this are smooth enough as they are.
+SHORT_MEMORY = 2
 # Up to this many features, the search takes in the time features too.
 SEARCHED = 16
 # Rhythm is judged on the current regime, but on no fewer rows than this.
@@ -100,7 +102,7 @@ class Features:
             ("surprise_slot", wandering),
             ("surprise_slot", ordered & ~wandering),
             # Averaging brings a small lasting shift out of the noise, once any column shows that this is a series.
-            ("smooth_slot", ordered.any() & (memory < 2) & ~wandering),
+            ("smooth_slot", ordered.any() & (memory < SHORT_MEMORY) & ~wandering),
             ("season_slot", period > 0),
             ("missing_slot", ever_missing),
         ]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fomostream.model.kernels.lanes import compiled
+from fomostream.model.kernels.compiler import compiled
 from fomostream.stream.cells import LARGEST
 
 # How much of each new value a moving average takes in.

@@ -10,7 +10,7 @@ TAIL_LENGTHS = 5.0
 # A record within the context's range is gross under the first p-value, and any record is under the second.
 GROSS_WITHIN, GROSS_ANYWHERE = 2e-5, 1e-12
 # At most this share of unjudged rows is taken to be gross. More than that is how the stream is.
-MOST = 0.06
+MOST = 0.1
 # An unjudged row is gross if it scores this many logits above all but that share.
 GROSS_LOGITS = 5.0
 
@@ -30,13 +30,13 @@ class Fences:
         return past_fence | (p_values < np.where(past_range, GROSS_ANYWHERE, GROSS_WITHIN))
 
 
-def gross_rows(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
+def gross_rows(levels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """Among rows that joined unjudged, in the warm-up or with a new regime. `logits` are with each left out."""
-    most = int(MOST * len(features))
+    most = int(MOST * len(levels))
     gross = logits > np.quantile(logits, 1 - MOST) + GROSS_LOGITS
     if most:
         # Repeated spikes vouch for each other in the model's eyes, but a gap parts them from the rest.
-        for side in (features, -features):
+        for side in (levels, -levels):
             gross |= (side > _last_before_gap(np.sort(side, axis=0), most)).any(axis=1)
     worst_first = np.flatnonzero(gross)[np.argsort(-logits[gross], kind="stable")]
     return worst_first[:most]

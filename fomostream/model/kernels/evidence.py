@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from fomostream.model.kernels.lanes import LANES, compiled, fma, load, magnitude, minimum, splat, sqrt, store, total
+from fomostream.model.kernels.compiler import compiled
+from fomostream.model.kernels.lanes import LANES, fma, load, magnitude, minimum, splat, sqrt, store, total
 from fomostream.model.kernels.search import search
 from fomostream.model.layout import (
     BLOCK,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fomostream.model.kernels.compiler import compiled
 from fomostream.model.kernels.evidence import condition, neighbours, place
-from fomostream.model.kernels.lanes import compiled
 from fomostream.model.layout import METRICS, NEIGHBOURS, Geometry
 
 REPAIRS = 3

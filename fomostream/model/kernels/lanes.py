@@ -8,7 +8,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
@@ -16,7 +15,6 @@ from numba.extending import models, overload, register_model
 
 LANES = 16
 
-compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 # Untyped, since callers leave out the first argument of what it decorates.
 intrinsic: Any = extending.intrinsic
 

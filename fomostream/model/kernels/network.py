@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.typed import List
 
+from fomostream.model.kernels.compiler import compiled
 from fomostream.model.kernels.evidence import describe
-from fomostream.model.kernels.lanes import LANES, compiled, fma, largest, load, maximum, splat, sqrt, store, total
+from fomostream.model.kernels.lanes import LANES, fma, largest, load, maximum, splat, sqrt, store, total
 from fomostream.model.kernels.product import affine
 from fomostream.model.kernels.search import GROUP
 from fomostream.model.layout import COLUMN_EVIDENCE, ROW_EVIDENCE, Evidence, Geometry

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fomostream.model.kernels.lanes import LANES, compiled, fma, load, padded, store
+from fomostream.model.kernels.compiler import compiled
+from fomostream.model.kernels.lanes import LANES, fma, load, padded, store
 
 
 def pack(weights: np.ndarray, bias: np.ndarray, padding: float = 0.0) -> np.ndarray:

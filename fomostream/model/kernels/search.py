@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fomostream.model.kernels.lanes import LANES, at_most, compiled, count_bits, load, minimum, splat, store
+from fomostream.model.kernels.compiler import compiled
+from fomostream.model.kernels.lanes import LANES, at_most, count_bits, load, minimum, splat, store
 from fomostream.model.kernels.product import affine
 from fomostream.model.layout import NEIGHBOURS
 

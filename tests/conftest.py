@@ -1,0 +1,53 @@
+import csv
+import io
+import os
+import shutil
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from fomostream.cli import main
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def require(*programs):
+    """Skip without these programs, except in CI."""
+    if missing := [program for program in programs if not shutil.which(program)]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {' and '.join(missing)} on the PATH")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+class Ran(NamedTuple):
+    code: int
+    out: bytes
+    err: str
+
+    def rows(self, delimiter=","):
+        assert self.code == 0, self.err
+        text = io.StringIO(self.out.decode(errors="replace"), newline="")
+        return list(csv.DictReader(text, delimiter=delimiter, skipinitialspace=True))
+
+    def scores(self, delimiter=","):
+        return [float(row["score"]) for row in self.rows(delimiter) if row["status"] == "scored"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    """`fomostream run` on a file with this content. A traceback fails the test."""
+
+    def run(content, *options, env=None):
+        path = tmp_path / "input"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        result = CliRunner().invoke(main, ["run", str(path), *map(str, options)], env=env, catch_exceptions=False)
+        return Ran(result.exit_code, result.stdout_bytes, result.stderr)
+
+    return run

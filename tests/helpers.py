@@ -1,0 +1,64 @@
+import sys
+import time
+import urllib.error
+import urllib.request
+
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+from scipy.signal import lfilter
+
+from fomostream.settings import Settings
+from fomostream.stream.cells import encode_numbers
+from fomostream.stream.engine import Engine
+
+FOMOSTREAM = [sys.executable, "-m", "fomostream"]
+
+
+def records(values):
+    return encode_numbers([f"c{index}" for index in range(values.shape[1])], values)
+
+
+def stream(values, **settings):
+    return Engine(Settings(**settings)).process(records(values))
+
+
+def flags(values, alpha=0.01, **settings):
+    return stream(values, alpha=alpha, **settings).p_values <= alpha
+
+
+def autoregressive(rng, rows, columns, memory=0.9):
+    """With unit variance."""
+    return lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=(rows + 200, columns)), axis=0)[200:]
+
+
+def as_csv(values):
+    header = ",".join(f"c{index}" for index in range(values.shape[1]))
+    return "\n".join([header, *(",".join(map(repr, row)) for row in values.tolist())]) + "\n"
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.1)
+    return result
+
+
+def get(port, path):
+    """The status and the body, or 0 if nothing listens."""
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            f"http://127.0.0.1:{port}{path}"
+        ) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, ""
+    except OSError:
+        return 0, ""
+
+
+def metric(port, name, **labels):
+    """The sum of the matching samples, or None if there are none."""
+    families = text_string_to_metric_families(get(port, "/metrics")[1])
+    values = [s.value for f in families for s in f.samples if s.name == name and labels.items() <= s.labels.items()]
+    return sum(values) if values else None

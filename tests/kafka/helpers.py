@@ -1,0 +1,100 @@
+import json
+import os
+import subprocess
+import time
+from contextlib import closing
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+
+from benchmarks.broker import free_port
+from tests.helpers import FOMOSTREAM, get, wait_for
+
+# The least that the broker allows, so that tests wait as little as they can.
+SESSION_SECONDS = 6
+SHORT_TIMEOUTS = {
+    "FOMOSTREAM_KAFKA_SESSION_TIMEOUT_MS": str(1000 * SESSION_SECONDS),
+    "FOMOSTREAM_KAFKA_HEARTBEAT_INTERVAL_MS": "1000",
+    "FOMOSTREAM_KAFKA_TRANSACTION_TIMEOUT_MS": "8000",
+}
+
+
+def readings(rng, count, **extra):
+    return [{"a": a, "b": b, "c": c, **extra} for a, b, c in rng.normal(size=(count, 3)).round(4).tolist()]
+
+
+class Worker(subprocess.Popen):
+    def __init__(self, arguments, log, env):
+        self.log, self.port = log, free_port()
+        with log.open("wb") as stderr:
+            command = [*FOMOSTREAM, "run", "--metrics-port", str(self.port), *arguments]
+            super().__init__(command, stderr=stderr, env=os.environ | SHORT_TIMEOUTS | env)
+
+    def ready(self):
+        wait_for(lambda: self.poll() is not None or get(self.port, "/readyz")[0] == 200)
+        assert self.poll() is None, self.log.read_text()
+        return self
+
+    def stop(self):
+        self.terminate()
+        assert self.wait(30) == 0, self.log.read_text()
+
+    def failure(self):
+        assert self.wait(90) == 1
+        assert "Traceback" not in self.log.read_text()
+        return self.log.read_text().splitlines()[-1]
+
+
+class Topic:
+    """An input topic, the workers on it, and a read_committed view of their output."""
+
+    def __init__(self, servers, name, partitions, folder):
+        self.servers, self.name, self.partitions, self.folder = servers, name, partitions, folder
+        self.workers, self.outputs, self._reader = [], [], None
+        with closing(KafkaAdminClient(bootstrap_servers=servers)) as admin:
+            admin.create_topics({name: {"num_partitions": partitions}}, wait_for_metadata=True)
+
+    def produce(self, values, partition=0, compression=None, topic=None, **message):
+        with closing(
+            KafkaProducer(bootstrap_servers=self.servers, compression_type=compression, linger_ms=50)
+        ) as producer:
+            encoded = (json.dumps(value).encode() if isinstance(value, dict) else value for value in values)
+            sent = [producer.send(topic or self.name, value, partition=partition, **message) for value in encoded]
+            producer.flush()
+        assert all(future.succeeded() for future in sent)
+
+    def worker(self, *options, env=None):
+        arguments = ["--topic", self.name, "--bootstrap-servers", self.servers, *options]
+        self.workers.append(Worker(arguments, self.folder / f"{self.name}-{len(self.workers)}.log", env or {}))
+        return self.workers[-1]
+
+    def read(self, count, seconds=120, linger=0):
+        """All outputs so far as JSON, once there are `count` and `linger` more seconds have passed."""
+        if self._reader is None:
+            self._reader = KafkaConsumer(
+                bootstrap_servers=self.servers,
+                isolation_level="read_committed",
+                auto_offset_reset="earliest",
+                allow_auto_create_topics=False,
+                reconnect_backoff_max_ms=500,
+            )
+            wait_for(lambda: f"{self.name}.scores" in self._reader.topics())
+            self._reader.assign([TopicPartition(f"{self.name}.scores", index) for index in range(self.partitions)])
+        deadline = time.monotonic() + seconds
+        while len(self.outputs) < count:
+            assert time.monotonic() < deadline, (len(self.outputs), [worker.log.read_text() for worker in self.workers])
+            self._poll()
+        deadline = time.monotonic() + linger
+        while time.monotonic() < deadline:
+            self._poll()
+        return [json.loads(message.value) for message in self.outputs]
+
+    def close(self):
+        for worker in self.workers:
+            worker.kill()
+            worker.wait()
+        if self._reader:
+            self._reader.close()
+
+    def _poll(self):
+        for messages in self._reader.poll(200, 10_000).values():
+            self.outputs += messages

@@ -1,0 +1,154 @@
+import json
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+from kafka import KafkaAdminClient
+
+from benchmarks.broker import free_port
+from tests.helpers import FOMOSTREAM, metric
+from tests.kafka.helpers import readings
+
+
+def piped(run, inputs, *options):
+    return [json.loads(line) for line in run("\n".join(map(json.dumps, inputs)), *options).out.splitlines()]
+
+
+def without_source(outputs):
+    return [{name: value for name, value in output.items() if not name.startswith("source_")} for output in outputs]
+
+
+def test_a_topic_scores_as_stdin_does_and_keeps_key_headers_and_timestamp(new_topic, rng, run):
+    topic, inputs, timestamp = new_topic(), readings(rng, 600), int(time.time() - 60) * 1000
+    topic.produce(inputs, key=b"pump", headers=[("trace", b"7")], timestamp_ms=timestamp)
+    topic.worker()
+    outputs = topic.read(600)
+    assert without_source(outputs) == piped(run, inputs)
+    assert [(output["source_partition"], output["source_offset"]) for output in outputs] == [(0, i) for i in range(600)]
+    assert {(m.key, tuple(m.headers), m.timestamp) for m in topic.outputs} == {(b"pump", (("trace", b"7"),), timestamp)}
+
+
+def test_bad_messages_are_rejected_and_every_codec_is_read(new_topic, rng):
+    topic = new_topic()
+    bad = {b"{oops": "not JSON", b"[1]": "an array", None: "empty", b"\xff\xfe": "not JSON", b"[" * 900_000: "nested"}
+    topic.produce(bad, key=b"k")
+    for codec in ("gzip", "snappy", "lz4", "zstd"):
+        topic.produce(readings(rng, 100), compression=codec)
+    topic.worker()
+    outputs = topic.read(405)
+    for output, cause in zip(outputs, bad.values(), strict=False):
+        assert output["status"] == "rejected"
+        assert cause in output["reason"]
+    assert outputs[0]["raw"] == "{oops"
+    assert [output["status"] for output in outputs[5:]] == ["warmup"] * 256 + ["scored"] * 144
+
+
+def test_keys_and_verdicts_survive_a_restart(new_topic, rng, run):
+    topic, options = new_topic(), ["--key", "pump", "--warmup", "50", "--feedback-column", "verdict"]
+    first, second = readings(rng, 300), readings(rng, 300)
+    first[200] = second[100] = {"a": 9, "b": 9, "c": 9}
+    first[200] = first[200] | {"verdict": 0}
+    inputs = [record | {"pump": pump} for part in (first, second) for pump in "xy" for record in part]
+    for pump in "xy":
+        topic.produce(first, key=pump.encode())
+    worker = topic.worker(*options)
+    topic.read(600)
+    # A second transaction, so that the state has a journal as well as a snapshot.
+    topic.produce(second[:50], key=b"x")
+    topic.read(650)
+    worker.stop()
+    topic.produce(second[50:], key=b"x")
+    topic.produce(second, key=b"y")
+    topic.worker(*options)
+    outputs = topic.read(1200)
+    assert [output["score"] for output in outputs] == [output["score"] for output in piped(run, inputs, *options)]
+    assert (outputs[200]["is_outlier"], outputs[700]["is_outlier"]) == (True, False)
+
+
+def test_state_larger_than_a_message_moves_to_the_next_worker(new_topic, rng, run):
+    topic = new_topic()
+    inputs = [{f"c{j}": value for j, value in enumerate(row)} for row in rng.normal(size=(2600, 100)).round(3).tolist()]
+    topic.produce(inputs[:2500])
+    worker = topic.worker()
+    topic.read(2500)
+    worker.stop()
+    topic.produce(inputs[2500:])
+    topic.worker()
+    assert without_source(topic.read(2600)) == piped(run, inputs)
+
+
+def test_state_that_disagrees_or_is_damaged_is_refused_and_kept(new_topic, rng):
+    topic = new_topic()
+    topic.produce(readings(rng, 300))
+    worker = topic.worker()
+    topic.read(300)
+    worker.stop()
+    topic.produce(readings(rng, 1))
+    assert "saved with --seed 0, and this run has 1" in topic.worker("--seed", "1").failure()
+    worker = topic.worker()
+    assert topic.read(301)[-1]["status"] == "scored"
+    worker.stop()
+    topic.produce([b".rubbish"], key=b"0", topic=f"fomostream.{topic.name}.state")
+    assert "damaged" in topic.worker().failure()
+
+
+def test_a_new_group_can_start_from_the_latest_offset(new_topic, rng):
+    topic = new_topic()
+    topic.produce(readings(rng, 10))
+    topic.worker("--start", "latest").ready()
+    topic.produce(readings(rng, 1))
+    assert [output["source_offset"] for output in topic.read(1, linger=1)] == [10]
+
+
+def test_sigterm_leaves_the_group(new_topic, broker):
+    topic = new_topic()
+    topic.worker(env={"FOMOSTREAM_KAFKA_SESSION_TIMEOUT_MS": "25000"}).ready().stop()
+    with closing(KafkaAdminClient(bootstrap_servers=broker.servers)) as admin:
+        group = f"fomostream.{topic.name}"
+        assert admin.describe_groups([group])[group]["members"] == []
+
+
+def test_a_record_after_a_silence_longer_than_every_timeout_is_scored(new_topic, rng):
+    topic = new_topic()
+    timeouts = {"MAX_POLL_INTERVAL_MS": "8000", "REQUEST_TIMEOUT_MS": "9000", "CONNECTIONS_MAX_IDLE_MS": "10000"}
+    topic.produce(readings(rng, 300))
+    worker = topic.worker(env={f"FOMOSTREAM_KAFKA_{name}": value for name, value in timeouts.items()})
+    topic.read(300)
+    # The broker of the tests forgets a transactional id after 10 seconds.
+    time.sleep(14)
+    topic.produce(readings(rng, 1))
+    assert [output["status"] for output in topic.read(301, linger=1)[300:]] == ["scored"]
+    assert metric(worker.port, "fomostream_records_total") == 301
+
+
+def test_a_missing_topic_is_named_and_not_created(new_topic, broker):
+    assert "'no-such-topic' does not exist" in new_topic().worker("--topic", "no-such-topic").failure()
+    with closing(KafkaAdminClient(bootstrap_servers=broker.servers)) as admin:
+        assert not [name for name in admin.list_topics() if "no-such-topic" in name]
+
+
+def test_a_misspelt_key_lists_the_fields(new_topic, rng):
+    topic = new_topic()
+    topic.produce(readings(rng, 5, pump="x"))
+    assert "The columns are: a, b, c, pump" in topic.worker("--key", "pmup").failure()
+
+
+def test_an_unreachable_broker_is_one_line():
+    address = f"127.0.0.1:{free_port()}"
+    command = [*FOMOSTREAM, "run", "--topic", "sensors", "--bootstrap-servers", address]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (ran.returncode, len(ran.stderr.splitlines())) == (1, 1)
+    assert address in ran.stderr
+
+
+def test_the_demo_producer_s_fault_is_caught(new_topic, broker):
+    topic = new_topic(4)
+    producer = [sys.executable, Path(__file__).parents[2] / "deploy" / "demo_producer.py", "--rate", "1e6"]
+    subprocess.run(
+        [*producer, "--bootstrap-servers", broker.servers, "--topic", topic.name, "--records", "9000"], check=True
+    )
+    topic.worker("--key", "pump")
+    fault = [output for output in topic.read(9000) if output["pump"] == "pump-0"][2100:]
+    assert all(output["reason"].startswith("bearing_temperature=") for output in fault)

@@ -1,0 +1,96 @@
+import re
+import uuid
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fomostream.frames import from_table
+from fomostream.settings import Settings
+from fomostream.stream.columns import Role
+from fomostream.stream.engine import Engine
+
+ROWS = 1500
+INDEX = np.arange(ROWS)
+TIMES = pd.date_range("2024-01-31 23:50", periods=ROWS, freq="s")
+NOISE = np.random.default_rng(1)
+
+
+def scored(rng, settings=None, **columns):
+    engine = Engine(Settings(**settings or {}))
+    results = engine.process(from_table(pd.DataFrame({"reading": rng.normal(size=ROWS), **columns})))
+    return engine.context.roles, results
+
+
+PASSENGERS = {
+    **{
+        form: ("when", TIMES.strftime(form))
+        for form in ["%FT%TZ", "%d.%m.%Y %H:%M", "%m/%d/%y", "%T", "%d %b %Y", "%c", "%F"]
+    },
+    "datetimes": ("when", TIMES),
+    "epoch seconds": ("when", 1.7e9 + INDEX),
+    "epoch seconds, many records to each": ("ts", 1.7e9 + INDEX // 400),
+    "epoch milliseconds, out of order": ("when", 1.7e12 + 100 * INDEX + NOISE.integers(0, 500, ROWS)),
+    "epoch nanoseconds": ("when", 1_700_000_000 * 10**9 + 10**6 * INDEX),
+    "elapsed seconds": ("elapsed", 0.1 * INDEX),
+    "row counter": ("n", INDEX),
+    "counter that restarts": ("n", INDEX % 700),
+    "counter with gaps": ("n", NOISE.integers(1, 9, ROWS).cumsum()),
+    "uuid": ("event", [str(uuid.UUID(bytes=NOISE.bytes(16))) for _ in INDEX]),
+    "random number id": ("order_id", NOISE.integers(0, 10**9, ROWS)),
+    "empty": ("note", [None] * ROWS),
+}
+
+
+@pytest.mark.parametrize(("name", "cells"), PASSENGERS.values(), ids=PASSENGERS)
+def test_times_counters_and_ids_change_no_score(name, cells):
+    _, plain = scored(np.random.default_rng(0))
+    _, beside = scored(np.random.default_rng(0), **{name: cells})
+    np.testing.assert_array_equal(plain.scores, beside.scores)
+
+
+def test_a_counter_can_be_chosen(rng):
+    roles, _ = scored(rng, {"columns": ("n",)}, n=INDEX)
+    assert roles == {"n": Role.NUMBER, "reading": Role.IGNORED}
+
+
+def test_an_unseen_category_is_evidence(rng):
+    mode = rng.choice(["idle", "run"], ROWS).astype(object)
+    mode[1000] = "jammed"
+    roles, results = scored(rng, mode=mode)
+    assert roles["mode"] == Role.CATEGORY
+    assert re.match(r"mode=jammed \(expected (idle|run)\)", results.reasons[1000])
+
+
+def test_a_category_out_of_its_usual_company_is_evidence(rng):
+    running = rng.random(ROWS) < 0.5
+    speed = 100 * running + rng.normal(size=ROWS)
+    running[1400] ^= True
+    assert 1400 in scored(rng, mode=np.where(running, "run", "idle"), speed=speed)[1].reasons
+
+
+@pytest.mark.parametrize(("cell", "shown"), [(None, "missing"), ("ERR", "ERR")])
+def test_a_first_gap_is_evidence_and_a_usual_one_is_not(rng, cell, shown):
+    steady, patchy = rng.normal(size=(2, ROWS)).astype(object)
+    steady[1000], patchy[rng.random(ROWS) < 0.2] = cell, cell
+    _, results = scored(rng, steady=steady, patchy=patchy)
+    assert results.reasons[1000].startswith(f"steady={shown} (expected ")
+    assert len(results.reasons) < 0.025 * ROWS
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(1e9, 1e-3), (1.7e9, 1.0), (0, 1e-15)])
+def test_offsets_and_tiny_units_lose_nothing_even_in_the_reason(rng, offset, unit):
+    noise = rng.normal(size=ROWS)
+    noise[1000] = 9
+    reason = scored(rng, level=offset + unit * noise)[1].reasons[1000]
+    seen, expected = map(float, re.match(r"level=(\S+) \(expected ([^),]+)", reason).groups())
+    assert (seen - offset) / unit == pytest.approx(9, abs=0.1)
+    assert abs(expected - offset) / unit < 2
+
+
+def test_the_expected_value_follows_the_other_columns(rng):
+    flow = rng.uniform(0, 100, ROWS)
+    power, heat = 2 * flow + rng.normal(size=ROWS), flow + rng.normal(size=ROWS)
+    flow[1400], heat[1400], power[1400] = 80, 80, 50
+    reason = scored(rng, flow=flow, power=power, heat=heat)[1].reasons[1400]
+    assert float(re.match(r"power=50 \(expected ([\d.]+)", reason)[1]) == pytest.approx(160, abs=8)

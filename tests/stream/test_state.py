@@ -1,0 +1,89 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fomostream.errors import InputError
+from fomostream.settings import Routing, Settings
+from fomostream.stream.cells import encode_mappings
+from fomostream.stream.keyed import Batch, Streams
+from fomostream.stream.state import dump_batch, dump_streams, load_batch, restore_streams
+from tests.helpers import autoregressive
+
+ROWS = 2400
+
+
+def eventful_records():
+    """Two keys, a cycle, a category, gaps, a late column, verdicts, a passing fault and a new regime."""
+    rng = np.random.default_rng(0)
+    values = autoregressive(rng, ROWS, 2) + np.c_[4 * np.sin(np.arange(ROWS) / 6), np.zeros(ROWS)]
+    values[900:960] += 9
+    values[1500:] -= 12
+    records = [{"a": a, "b": b, "mode": str(rng.choice(["x", "y"]))} for a, b in values.tolist()]
+    for index, record in enumerate(records):
+        if index % 97 == 0:
+            del record["b"]
+        if index > 700:
+            record["late"] = rng.normal()
+        if 600 < index < 1400 and index % 61 == 0:
+            record["verdict"] = int(900 <= index < 960)
+    return records, ["pq"[index % 5 == 0] for index in range(ROWS)]
+
+
+RECORDS, KEYS = eventful_records()
+
+
+def new_streams(**changes):
+    return Streams(
+        Settings(**{"context_size": 500, "warmup": 100, "adapt_after": 150} | changes), Routing("key", "verdict")
+    )
+
+
+def batch(start, stop):
+    return Batch(encode_mappings(RECORDS[start:stop]), KEYS[start:stop], {})
+
+
+@pytest.fixture(scope="module")
+def whole():
+    results = new_streams().process(batch(0, ROWS))
+    assert results.promotions
+    return results
+
+
+@settings(max_examples=12)
+@given(st.sets(st.integers(1, ROWS - 1), min_size=1, max_size=12), st.booleans())
+def test_results_depend_on_neither_batches_nor_restarts(whole, cuts, restart):
+    streams = new_streams()
+    for start, stop in pairwise([0, *sorted(cuts), ROWS]):
+        results = streams.process(load_batch(dump_batch(batch(start, stop))))
+        np.testing.assert_allclose(results.scores, whole.scores[start:stop], rtol=1e-5)
+        np.testing.assert_allclose(results.p_values, whole.p_values[start:stop], rtol=1e-4)
+        assert results.reasons == {row - start: reason for row, reason in whole.reasons.items() if start <= row < stop}
+        if restart:
+            saved, streams = dump_streams(streams), new_streams()
+            restore_streams(streams, saved)
+
+
+@pytest.fixture(scope="module")
+def saved():
+    streams = new_streams()
+    streams.process(batch(0, 200))
+    return dump_streams(streams)
+
+
+@given(st.data())
+def test_damage_anywhere_is_noticed(saved, data):
+    position = data.draw(st.integers(0, len(saved) - 1))
+    flipped = saved[:position] + bytes([saved[position] ^ 0x55]) + saved[position + 1 :]
+    for damaged in (flipped, saved[:position]):
+        with pytest.raises(InputError, match=r"damaged|newer"):
+            restore_streams(new_streams(), damaged)
+
+
+def test_only_settings_that_shape_the_state_must_agree(saved):
+    with pytest.raises(InputError, match="saved with --ignore unset, and this run has a"):
+        restore_streams(new_streams(ignore=("a",)), saved)
+    restore_streams(streams := new_streams(alpha=0.05, device="cpu"), saved)
+    assert set(streams.engines) == {"p", "q"}

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from fomostream.settings import Settings
+from fomostream.stream.engine import Engine
+from tests.helpers import autoregressive, flags, records, stream
+
+START, ROWS = 3000, 3400
+
+
+def sensors(rng, kind, columns):
+    if kind == "white":
+        return rng.normal(size=(ROWS, columns))
+    if kind == "autoregressive":
+        return autoregressive(rng, ROWS, columns)
+    return 1.4 * np.sin(2 * np.pi * np.arange(ROWS)[:, None] / 100 + np.arange(columns)) + rng.normal(
+        0, 0.15, (ROWS, columns)
+    )
+
+
+FAULTS = {
+    "level shift": lambda rng, clean: clean + 5,
+    "slow ramp": lambda rng, clean: clean + 0.02 * np.arange(len(clean)),
+    "stuck": lambda rng, clean: np.full_like(clean, np.median(clean)),
+    "more noise": lambda rng, clean: clean + rng.normal(0, 3 * np.diff(clean).std(), len(clean)),
+}
+
+
+@pytest.mark.parametrize("columns", [1, 6])
+@pytest.mark.parametrize("kind", ["white", "autoregressive", "periodic"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_lasting_fault_is_flagged_and_blamed(rng, fault, kind, columns):
+    values = sensors(rng, kind, columns)
+    values[START:, 0] = FAULTS[fault](rng, values[START:, 0])
+    reasons = stream(values).reasons
+    assert sum(reasons.get(row, "").startswith("c0=") for row in range(ROWS - 200, ROWS)) > 120
+    assert sum(row < START for row in reasons) < 0.03 * START
+
+
+def test_a_spike_within_the_range_is_flagged_and_leaves_no_echo(rng):
+    values = autoregressive(rng, ROWS, 1, 0.99)
+    spikes = np.arange(START, ROWS, 40)
+    values[spikes] -= 1.5 * np.sign(values[spikes])
+    flagged = flags(values)
+    assert flagged[spikes].all()
+    assert flagged[spikes + 1].sum() <= 1
+    assert flags(values, temporal="off")[spikes].sum() <= 2
+
+
+def test_a_broken_relation_is_flagged(rng):
+    values = autoregressive(rng, ROWS, 4)
+    values[:START, 1] = values[:START, 0] + rng.normal(0, 0.1, START)
+    assert flags(values)[START:].mean() > 0.7
+
+
+@pytest.mark.parametrize("columns", [1, 6])
+def test_a_cycle_that_slips_is_flagged(rng, columns):
+    values = sensors(rng, "periodic", columns)
+    values[START:, 0] = values[START - 50 : -50, 0].copy()
+    assert flags(values)[START : START + 100].mean() > 0.7
+
+
+def test_shuffled_data_is_left_alone(rng):
+    values = rng.permutation(np.c_[autoregressive(rng, 4000, 3), rng.lognormal(size=4000), rng.random(4000) < 0.1])
+    assert np.mean(stream(values).scores[256:] == stream(values, temporal="off").scores[256:]) > 0.99
+
+
+def test_a_score_never_depends_on_later_records(rng):
+    values = sensors(rng, "periodic", 2)
+    np.testing.assert_array_equal(
+        stream(values).scores[:2222], stream(np.r_[values[:2222], -values[2222:]]).scores[:2222]
+    )
+
+
+@pytest.mark.parametrize("memory", [0, 0.9])
+def test_a_fault_in_one_of_ten_correlated_columns_is_named_first(rng, memory):
+    values = autoregressive(rng, 3100, 3, memory) @ rng.normal(size=(3, 10)) + rng.normal(0, 0.3, (3100, 10))
+    engine, named = Engine(Settings()), []
+    engine.process(records(values[:3000]))
+    for index, row in enumerate(values[3000:, None]):
+        faulty = row + 3 * values.std(axis=0) * np.eye(10)[index % 10] * rng.choice([-1, 1])
+        named.append(next(iter(engine.blame(records(faulty), np.arange(1)).shares(0))) == f"c{index % 10}")
+        engine.process(records(row))
+    assert np.mean(named) >= 0.9
