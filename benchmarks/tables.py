@@ -20,7 +20,7 @@ from tqdm import tqdm
 from benchmarks.datasets import splits
 from benchmarks.options import data_option, show
 from fomostream.model.geometry import fit_marginals
-from fomostream.model.kernels.evidence import place
+from fomostream.model.kernels.evidence import to_points
 from fomostream.sklearn import FoMoOutlierDetector
 
 # From a context and test rows to scores, higher for outliers.
@@ -48,9 +48,7 @@ def distances(context: np.ndarray, test: np.ndarray) -> np.ndarray:
 
 def knn_in_our_metric(metric: int, context: np.ndarray, test: np.ndarray) -> np.ndarray:
     marginals = fit_marginals(context)
-    points = (
-        place(marginals, np.ascontiguousarray(rows), np.full(len(rows), -1))[0][metric] for rows in (context, test)
-    )
+    points = (to_points(marginals, np.ascontiguousarray(rows))[metric] for rows in (context, test))
     return distances(*points)[:, -1]
 
 

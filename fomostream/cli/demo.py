@@ -21,7 +21,7 @@ def demo(output: Path) -> None:
     from sklearn.metrics import roc_auc_score
 
     from fomostream.io.csv_layout import CsvOptions
-    from fomostream.io.pipe import run_pipe
+    from fomostream.io.pipe import Pipe
     from fomostream.io.tally import Tally
     from fomostream.report.page import write_report
     from fomostream.stream.keyed import Streams
@@ -31,7 +31,7 @@ def demo(output: Path) -> None:
         readings, scored_file, tally = Path(folder, "shuttle.csv"), Path(folder, "scored.csv"), Tally()
         readings.write_bytes(gzip.decompress(Path(Shuttle().path).read_bytes()))
         with readings.open("rb") as source, scored_file.open("wb") as sink:
-            run_pipe(source, sink, Streams(Settings(ignore=(LABEL,)), Routing()), CsvOptions(), tally)
+            Pipe(Streams(Settings(ignore=(LABEL,)), Routing()), tally).run(source, sink, CsvOptions())
         click.echo(tally.summary())
         scored = pd.read_csv(scored_file).query("status == 'scored'")
         write_report(scored_file, output, "Shuttle telemetry")

@@ -78,7 +78,7 @@ def run(file: str, **options: Any) -> None:
         cluster = Cluster(options["bootstrap_servers"], topic, output_topic, group, options["start"], client_options)
         Worker(cluster, lambda: Streams(settings, routing, known_good), tally).run()
     else:
-        from fomostream.io.pipe import run_pipe
+        from fomostream.io.pipe import Pipe
         from fomostream.io.state_folder import StateFolder
 
         streams = Streams(settings, routing, known_good)
@@ -86,5 +86,5 @@ def run(file: str, **options: Any) -> None:
         with saving as state, click.open_file(file, "rb") as source:
             if source.isatty():
                 log.info("reading from the terminal: type CSV with a header, or JSON Lines, and end with Ctrl-D")
-            run_pipe(source, sys.stdout.buffer, streams, csv_options, tally, state)
+            Pipe(streams, tally, state).run(source, sys.stdout.buffer, csv_options)
     log.info(tally.summary())

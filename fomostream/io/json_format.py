@@ -26,7 +26,7 @@ class JsonFormat:
     def __init__(self, key: str | None, added: tuple[str, ...] = ADDED) -> None:
         self.key, self.added = key, added
         # Every field seen so far.
-        self.names: dict[str, None] = {}
+        self._names: dict[str, None] = {}
         self._lines_read = 0
         # Those of the last object, since the next is nearly always like it.
         self._shape: tuple[str, ...] = ()
@@ -63,9 +63,9 @@ class JsonFormat:
     def _reshape(self, record: dict[str, Any]) -> dict[str, Any]:
         self._shape, self._prefix = (), free_prefix(record, self.added)
         flat = flatten(record)
-        if len(self.names) + len(flat.keys() - self.names.keys()) > MAX_COLUMNS:
+        if len(self._names) + len(flat.keys() - self._names.keys()) > MAX_COLUMNS:
             raise InputError(f"its fields would take the stream over the limit of {MAX_COLUMNS:,} columns")
-        self.names |= dict.fromkeys(flat)
+        self._names |= dict.fromkeys(flat)
         if flat.keys() == record.keys():
             self._shape = tuple(record)
         return flat

@@ -1,47 +1,50 @@
-"""Check the columns that flags name against those that the input has."""
+"""Check the columns that a run expects against those that its input has."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
 from fomostream.errors import InputError
 from fomostream.stream.columns import is_listed, listing
-from fomostream.stream.keyed import Streams
+from fomostream.stream.keyed import Batch, Streams
 
 # JSON has no header, and a field may be optional. It gets this many records to turn up in.
 PATIENCE_RECORDS = 200
 
 
-def require_columns(streams: Streams, names: Collection[str], flags: Collection[str]) -> None:
-    settings, routing = streams.settings, streams.routing
-    named = {
-        "--columns": settings.columns,
-        "--ignore": settings.ignore,
-        "--key": (routing.key,),
-        "--feedback-column": (routing.feedback_column,),
-    }
-    for flag in flags:
-        for column in named[flag]:
-            if column and not any(is_listed(name, (column,)) for name in names):
-                raise InputError(
-                    f"{flag} names {column!r}, which is not a column. The columns are: {listing(names, 60)}"
-                )
-
-
 class NameCheck:
-    """For JSON, whose names come to light record by record. Restored state has passed the check already."""
-
-    def __init__(self) -> None:
+    def __init__(self, streams: Streams) -> None:
+        self.streams = streams
+        self.names: dict[str, None] = {}
         self.records = 0
         self.done = False
+        # Saved state has the same settings, so a field that is rare in JSON has had its chance.
+        self._resumed = bool(streams.engines)
 
-    def __call__(
-        self, streams: Streams, names: Collection[str], new_records: int, keyless: bool, ended: bool = False
-    ) -> None:
-        self.done = self.done or (not self.records and bool(streams.engines))
-        if self.done or not names:
+    def see(self, batch: Batch, is_header: bool = False) -> None:
+        """Call it before the batch is processed."""
+        if self.done or not batch.records.names:
             return
-        if keyless and not self.records:
-            require_columns(streams, names, ["--key"])
-        self.records += new_records
-        if ended or self.records >= PATIENCE_RECORDS:
-            self.done = True
-            require_columns(streams, names, ["--columns", "--ignore"])
+        first, routing = not self.names, self.streams.routing
+        self.names |= dict.fromkeys(batch.records.names)
+        self.records += len(batch.records.values)
+        if is_header:
+            self._require("--feedback-column", [routing.feedback_column])
+        if is_header or (first and not self._resumed and not any(batch.keys or ())):
+            self._require("--key", [routing.key])
+        if is_header or self.records >= PATIENCE_RECORDS:
+            self.finish()
+
+    def finish(self) -> None:
+        if self.done or not self.names:
+            return
+        self.done = True
+        if (known := self.streams.known_names()) and known.isdisjoint(self.names):
+            raise InputError(f"the input has none of the columns of its context or state: {listing(sorted(known))}")
+        if not self._resumed:
+            self._require("--columns", self.streams.settings.columns)
+            self._require("--ignore", self.streams.settings.ignore)
+
+    def _require(self, flag: str, columns: Iterable[str | None]) -> None:
+        for column in filter(None, columns):
+            if not any(is_listed(name, (column,)) for name in self.names):
+                columns_seen = listing(self.names, 60)
+                raise InputError(f"{flag} names {column!r}, which is not a column. The columns are: {columns_seen}")

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtri
 
-from fomostream.model.kernels.evidence import neighbours, place
+from fomostream.model.kernels.evidence import neighbours, to_points
 from fomostream.model.kernels.lanes import padded
 from fomostream.model.kernels.product import pack
 from fomostream.model.kernels.search import FAR
@@ -38,8 +38,7 @@ def fit_geometry(context: np.ndarray, gap: int = 0, seed: int = 0, searched: int
     Neighbours are found by the first `searched` columns, or by all. Every column gives evidence either way.
     """
     marginals = fit_marginals(context)
-    new = np.full(len(context), -1)
-    points = np.concatenate(in_parts(lambda part: place(marginals, context[part], new[part])[0], len(context)), axis=1)
+    points = np.concatenate(in_parts(lambda part: to_points(marginals, context[part]), len(context)), axis=1)
     sample, stretch = _draw(len(context), seed)
     jittered = points[:, :, : searched or context.shape[1]] * stretch
     neighbourhood = Neighbourhood(

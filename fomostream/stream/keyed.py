@@ -32,7 +32,6 @@ class Streams:
         if known_good:
             records, _ = self._split(known_good.records)
             self._known_good = {key: records.take(rows) for key, rows in _group(known_good).items()}
-        self.known_good_names = set(known_good.records.names if known_good else ())
         self._announced = ""
 
     def process(self, batch: Batch, with_reasons: bool = True) -> Results:
@@ -58,6 +57,10 @@ class Streams:
             if engine.context is not context or not self._announced:
                 self._announce(engine)
         return results
+
+    def known_names(self) -> set[str]:
+        tables = [engine.history.names for engine in self.engines.values()]
+        return set().union(*tables, *(records.names for records in self._known_good.values()))
 
     def require_a_usable_column(self) -> None:
         engine = self.engines.get("")

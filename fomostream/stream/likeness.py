@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fomostream.model.geometry import fit_marginals
-from fomostream.model.kernels.evidence import place
+from fomostream.model.kernels.evidence import to_points
 from fomostream.stream.features import Features
 
 # Normal is represented by this many context rows, of which a record is compared with the nearest few.
@@ -123,7 +123,7 @@ class Likeness:
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         """Both of the model's metrics, side by side."""
-        points, _ = place(self.marginals, self._features(rows), np.full(len(rows), -1))
+        points = to_points(self.marginals, self._features(rows))
         return np.hstack(list(points[:, :, : len(self.marginals.centre)])).clip(-CLIP, CLIP).astype(np.float64)
 
 

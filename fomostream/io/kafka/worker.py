@@ -58,7 +58,8 @@ Message = tuple[str, bytes | None, bytes | None, list[tuple[str, bytes]] | None,
 class Worker(ConsumerRebalanceListener):
     def __init__(self, cluster: Cluster, new_streams: Callable[[], Streams], tally: Tally) -> None:
         self.cluster, self.new_streams, self.tally = cluster, new_streams, tally
-        self.form, self.check_names = JsonFormat(new_streams().routing.key, ADDED + SOURCE), NameCheck()
+        self.form = JsonFormat(new_streams().routing.key, ADDED + SOURCE)
+        self.names: NameCheck | None = None
         self.transactional_id = f"{cluster.group}.{uuid.uuid4()}"
         self.logs: dict[int, StateLog] = {}
         self.positions: dict[int, int] = {}
@@ -162,7 +163,10 @@ class Worker(ConsumerRebalanceListener):
         streams, partition = state.streams, state.partition
         message_keys = [decode(message.key or b"") for message in messages] if streams.routing.key else []
         parsed = self.form.parse_objects(within_limit([message.value or b"" for message in messages]), (), message_keys)
-        self.check_names(streams, self.form.names, len(messages), keyless=not any(parsed.batch.keys or ()))
+        # Only a topic's first records are checked. After them, no message may be able to stop its partition.
+        if self.names or all(each.offset is None for each in self.logs.values()):
+            self.names = self.names or NameCheck(streams)
+            self.names.see(parsed.batch)
         results = streams.process(parsed.batch)
         output_topic, output_partition = self.cluster.output_topic, partition % self.output_partitions
         outgoing: list[Message] = []

@@ -96,6 +96,20 @@ def place(marginals: Marginals, rows: np.ndarray, own: np.ndarray) -> tuple[np.n
 
 
 @compiled
+def to_points(marginals: Marginals, rows: np.ndarray) -> np.ndarray:
+    """The points alone, for new rows. It goes a few rows at a time, so that the unwanted evidence stays in cache."""
+    points = np.empty((METRICS, len(rows), -(-rows.shape[1] // LANES) * LANES), np.float32)
+    for start in range(0, len(rows), LANES):
+        some = rows[start : start + LANES]
+        placed = place(marginals, some, np.full(len(some), -1))[0]
+        for metric in range(METRICS):
+            for row in range(len(some)):
+                for j in range(0, points.shape[2], LANES):
+                    store(points, (metric, start + row, j), load(placed, (metric, row, j)))
+    return points
+
+
+@compiled
 def _rank(ordered: np.ndarray, values: np.ndarray, below: np.ndarray, through: np.ndarray) -> None:
     """Per column, how many context values are less than, and at most, the row's.
 
