@@ -26,17 +26,28 @@ def to_point(cell: str, decimal: str) -> str:
     return text if check_float(text) else cell.strip()
 
 
+def has_mark(cells: list[str]) -> bool:
+    text = "".join(cells)
+    return "." in text or "," in text
+
+
 def settle(cells: list[str], delimiter: str, line: int) -> str | None:
     """The decimal mark that a row shows, if it shows one. The first such row decides for the file."""
-    doubtful = None
-    for cell in map(str.strip, cells):
-        readings = [point for point in ".," if _DECIMAL[point].fullmatch(cell) or _GROUPED[point].fullmatch(cell)]
-        if len(readings) == 1:
-            return readings[0]
-        if readings and "," in cell:
-            doubtful = cell
-    if doubtful is None or delimiter == ";":
-        return doubtful and ","
-    raise InputError(
-        f"line {line}: {doubtful!r} could be a decimal comma or grouped thousands. Pass --decimal ',' or --decimal '.'"
-    )
+    if not has_mark(cells):
+        return None
+    readings = {
+        cell: "".join(point for point in ".," if _DECIMAL[point].fullmatch(cell) or _GROUPED[point].fullmatch(cell))
+        for cell in map(str.strip, cells)
+    }
+    doubtful = next((cell for cell, points in readings.items() if points == ".," and "," in cell), None)
+    shown = [*readings.values(), *[","] * bool(doubtful and delimiter == ";")]
+    # A row may show both, as with a version number or a list. Then the delimiter says which is likelier.
+    for point in ",." if delimiter == ";" else ".,":
+        if point in shown:
+            return point
+    if doubtful:
+        raise InputError(
+            f"line {line}: {doubtful!r} could have a decimal comma or grouped thousands. "
+            "Pass --decimal ',' or --decimal '.'"
+        )
+    return None

@@ -78,7 +78,7 @@ def test_each_way_of_saving_a_table_gives_the_clean_file_s_scores(run, content, 
 @pytest.mark.parametrize(
     ("content", "flags", "cause"),
     [
-        ('a,b\n"1,234",2\n"1,250",3\n', ["--decimal", "."], "line 2: '1,234' could be a decimal comma"),
+        ('a,b\n"1,234",2\n"1,250",3\n', ["--decimal", "."], "line 2: '1,234' could have a decimal comma"),
         ("level\n1,5\n2,5\n3,5\n", ["--delimiter", ";"], "if the commas are decimal"),
         ("Pump 7\n1,5\n2,5\n3,5\n", ["--no-header"], "line 1 has 1 cell"),
     ],
