@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,6 @@ import pandas as pd
 
 from fomostream.errors import InputError
 from fomostream.stream.cells import LARGEST, NESTED, Records, encode, encode_mappings, encode_numbers, flatten
-
-_NUMBERS = frozenset({float, int, bool, np.float64})
 
 
 def flat(x: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -22,10 +19,11 @@ def flat(x: Mapping[Any, Any]) -> dict[Any, Any]:
 def from_flat(x: dict[Any, Any]) -> Records:
     names, cells = tuple(map(str, x)), list(x.values())
     # Most records are plain, finite numbers, for which the general way takes as long as scoring.
-    with suppress(OverflowError):
-        if _NUMBERS.issuperset(map(type, cells)) and math.hypot(*cells) < LARGEST:
-            return Records(names, np.array([cells], np.float64), {})
-    return encode(names, cells, 1)
+    try:
+        plain = math.hypot(*cells) < LARGEST
+    except (TypeError, OverflowError):
+        plain = False
+    return Records(names, np.fromiter(cells, np.float64, len(cells))[None], {}) if plain else encode(names, cells, 1)
 
 
 def from_table(table: Any) -> Records:

@@ -3,9 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import IO, TypeVar
+from typing import IO
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -23,8 +21,6 @@ from fomostream.io.tally import Tally
 from fomostream.stream.keyed import Streams
 
 log = logging.getLogger(__name__)
-
-Item = TypeVar("Item")
 
 
 class Pipe:
@@ -54,7 +50,7 @@ class Pipe:
             total=size or None, unit="B", unit_scale=True, leave=False, miniters=0, disable=sink.isatty() or None
         )
         with bar, logging_redirect_tqdm([logging.getLogger("fomostream")]):
-            for item in _one_ahead(read_batches(reader, options, self.streams.routing.key)):
+            for item in read_batches(reader, options, self.streams.routing.key):
                 if item:
                     self._score(*item, sink)
                     bar.set_description_str(self._stage(), refresh=False)
@@ -89,12 +85,3 @@ class Pipe:
     def _save(self) -> None:
         if self.state:
             self.state.save()
-
-
-def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Parse the next batch while this one is scored. It never waits long, since a pause in the input is an item too."""
-    with ThreadPoolExecutor(1) as parser:
-        following = parser.submit(next, items)
-        while not isinstance(following.exception(), StopIteration):
-            item, following = following.result(), parser.submit(next, items)
-            yield item
