@@ -13,6 +13,8 @@ GROSS_WITHIN, GROSS_ANYWHERE = 2e-5, 1e-12
 MOST = 0.1
 # An unjudged row is gross if it scores this many logits above all but that share.
 GROSS_LOGITS = 5.0
+# A coarse sensor moves in steps, so a gap must also be this many times the widest step among the other rows.
+STEPS = 1.5
 
 
 class Fences:
@@ -44,11 +46,12 @@ def gross_rows(levels: np.ndarray, logits: np.ndarray) -> np.ndarray:
 
 def _last_before_gap(ordered: np.ndarray, most: int) -> np.ndarray:
     """For each sorted column (rows, columns), the value after which its top `most` first jump too far, or infinity."""
-    deviation = ordered[most:-most].std(axis=0)
+    body = ordered[most:-most]
+    deviation, step = body.std(axis=0), np.diff(body, axis=0).max(axis=0)
     last = np.full(ordered.shape[1], np.inf)
     for end in range(len(ordered) - 1, len(ordered) - 1 - most, -1):
         tail = tail_lengths(ordered[max(end - TAIL_VALUES - 1, 0) : end].T, deviation)[1]
         # A column that is otherwise constant is a flag, and a raised flag is no glitch.
-        jumps = (ordered[end] - ordered[end - 1] > TAIL_LENGTHS * tail) & (deviation > 0)
+        jumps = (ordered[end] - ordered[end - 1] > np.maximum(TAIL_LENGTHS * tail, STEPS * step)) & (deviation > 0)
         last = np.where(jumps, ordered[end - 1], last)
     return last

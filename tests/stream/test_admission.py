@@ -29,6 +29,12 @@ def test_a_recurring_spike_is_flagged_every_time_even_if_the_warm_up_held_some(r
     assert np.delete(flagged, spikes).mean() < 0.02
 
 
+def test_the_outer_steps_of_a_coarse_sensor_stay_in_the_context(rng):
+    steps = rng.choice([-2, -1, 0, 1, 2], (3000, 1), p=[0.03, 0.15, 0.64, 0.15, 0.03])
+    flagged = flags(np.c_[0.328 * steps, rng.normal(size=3000)])
+    assert flagged[256:1000][np.abs(steps[256:1000, 0]) == 2].mean() < 0.25
+
+
 def test_a_fault_that_passes_does_not_teach_itself_as_normal(rng):
     values = rng.normal(size=(9000, 3))
     for start in (2000, 5000, 8000):
