@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fomostream import FoMoDetector
 from fomostream.frames import from_table
 from fomostream.settings import Settings
 from fomostream.stream.columns import Role
@@ -94,3 +95,17 @@ def test_the_expected_value_follows_the_other_columns(rng):
     flow[1400], heat[1400], power[1400] = 80, 80, 50
     reason = scored(rng, flow=flow, power=power, heat=heat)[1].reasons[1400]
     assert float(re.match(r"power=50 \(expected ([\d.]+)", reason)[1]) == pytest.approx(160, abs=8)
+
+
+@pytest.mark.parametrize("excess", [10, 60, 10_000])
+def test_a_wild_number_is_named_before_the_categories_and_flags_beside_it(rng, excess):
+    def reading():
+        site = int(rng.integers(3))
+        numbers = {"heat": rng.normal(8 * site), "load": rng.normal(900 * site, 100), "on": rng.random() < 0.5}
+        return {"site": "abc"[site], **numbers}
+
+    detector = FoMoDetector()
+    for _ in range(300):
+        detector.learn_one(reading())
+    faults = [x | {"heat": x["heat"] + excess} for x in (reading() for _ in range(50))]
+    assert np.mean([next(iter(detector.explain_one(x))) == "heat" for x in faults]) >= 0.9

@@ -4,13 +4,15 @@ import numpy as np
 
 from fomostream.model.kernels.compiler import compiled
 from fomostream.model.kernels.evidence import condition, neighbours, place
-from fomostream.model.layout import METRICS, NEIGHBOURS, Geometry
+from fomostream.model.layout import METRICS, NEIGHBOURS, Geometry, Marginals
 
 REPAIRS = 3
 # The range-scaled metric, in which a prediction converts back to the feature's own units.
 LINEAR = 1
 # What the features that were never repaired count for, beside those that were.
 BYSTANDER = 0.1
+# Neighbours whose own variance in a feature is over this many times the usual are poor witnesses against it.
+DISAGREEMENT = 2.0
 
 
 @compiled
@@ -23,23 +25,30 @@ def explain(geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
     marginals, neighbourhood, dependence = geometry
     repaired, blame, expected = rows.copy(), np.zeros(rows.shape), np.empty(rows.shape)
     new, d = np.full(len(rows), -1), rows.shape[1]
-    residual, solved, errors = np.empty((3, neighbourhood.points.shape[2]), np.float32)
+    residual, squares, solved, errors = np.empty((4, neighbourhood.points.shape[2]), np.float32)
     for repair in range(REPAIRS):
         points, _ = place(marginals, repaired, new)
         nearest = neighbours(neighbourhood, points, new)
         for row in range(len(rows)):
             strength = np.zeros(d)
             for metric in range(METRICS):
-                residual[:] = points[metric, row]
+                residual[:], squares[:] = 0, 0
                 for index in nearest[metric, row]:
                     for j in range(d):
-                        residual[j] -= neighbourhood.points[metric, index, j] / NEIGHBOURS
+                        difference = points[metric, row, j] - neighbourhood.points[metric, index, j]
+                        residual[j] += difference / NEIGHBOURS
+                        squares[j] += difference**2 / NEIGHBOURS
                 condition(dependence, METRICS + metric, -1, residual, solved, errors)
                 for j in range(d):
-                    strength[j] += errors[j] ** 2 + 0.1 * residual[j] ** 2 / dependence.typical[metric, j]
+                    typical = dependence.typical[metric, j]
+                    doubt = max(1, (squares[j] - residual[j] ** 2) / (DISAGREEMENT * typical))
+                    strength[j] += (errors[j] ** 2 + 0.1 * residual[j] ** 2 / typical) / doubt
             for j in range(d):
                 expected[row, j] = _predicted(geometry, points[LINEAR, row, j], errors[j], METRICS + LINEAR, j)
-            worst = strength.argmax()
+            # A value far out of range draws odd neighbours, beside which the row's other values look wrong.
+            outside = _tails_outside(marginals, repaired[row])
+            strength += outside**2
+            worst = outside.argmax() if outside.max() > 1 else strength.argmax()
             if blame[row, worst] == 0 and repair < REPAIRS - 1:
                 # Its neighbours were chosen to match the bad value, so the first guess comes from the whole context.
                 residual[:] = points[LINEAR, row] - dependence.mean[LINEAR]
@@ -52,6 +61,12 @@ def explain(geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
                     if blame[row, j] == 0:
                         blame[row, j] = BYSTANDER * strength[j]
     return blame, expected
+
+
+@compiled
+def _tails_outside(marginals: Marginals, row: np.ndarray) -> np.ndarray:
+    standard, ordered, tails = (row - marginals.centre) / marginals.scale, marginals.ordered, marginals.tails
+    return np.maximum((ordered[:, 0] - standard) / tails[0], (standard - ordered[:, -1]) / tails[1]).clip(0, 1e100)
 
 
 @compiled
