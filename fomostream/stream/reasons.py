@@ -13,10 +13,11 @@ from fomostream.stream.context import Context
 from fomostream.stream.features import Features, category_values
 
 MOST_NAMED = 3
-# A reason names further columns only if they have this much of the first one's blame.
+# A reason names further columns if they have this much of the first one's blame, or as much as a novel cell.
 WORTH_NAMING = 0.4
 # The model's blame is in squared standard deviations. A novel cell counts as 20, and an alarm's logit as 4.
 NOVEL_BLAME, BLAME_PER_LOGIT = 400.0, 16.0
+LEVEL, SMOOTH = filters.SLOTS.index("level_slot"), filters.SLOTS.index("smooth_slot")
 
 
 @dataclass
@@ -27,8 +28,8 @@ class Blame:
     amounts: np.ndarray
     seen: np.ndarray
     expected: np.ndarray
-    # Above 0 where a column is mainly blamed for being noisy, and below for being flat.
-    noise: np.ndarray
+    # Where a column is mainly blamed for how it has behaved lately, and not for this one value.
+    remarks: np.ndarray
 
     def shares(self, row: int) -> dict[str, float]:
         amounts = self.amounts[row] + 1e-12
@@ -36,15 +37,15 @@ class Blame:
 
     def reasons(self, labels: Mapping[float, str]) -> list[str]:
         worst = np.argsort(-self.amounts, axis=1, kind="stable")[:, :MOST_NAMED]
-        amounts, seen, expected, noise = (
+        amounts, seen, expected, remarks = (
             np.take_along_axis(array, worst, 1).tolist()
-            for array in (self.amounts, self.seen, self.expected, self.noise)
+            for array in (self.amounts, self.seen, self.expected, self.remarks)
         )
         return [
             "; ".join(
-                _phrase(self.names[column], seen[row][rank], expected[row][rank], noise[row][rank], labels)
+                _phrase(self.names[column], seen[row][rank], expected[row][rank], remarks[row][rank], labels)
                 for rank, column in enumerate(columns)
-                if amounts[row][rank] >= WORTH_NAMING * amounts[row][0]
+                if amounts[row][rank] >= min(WORTH_NAMING * amounts[row][0], NOVEL_BLAME)
             )
             for row, columns in enumerate(worst.tolist())
         ]
@@ -73,17 +74,24 @@ def _blame_numbers(
     by_kind = np.where(slots >= 0, amounts[:, slots], -1e-12)  # (rows, kinds, columns)
     # Each kind of feature moves with the value, so the value is off by as much as the feature is.
     guesses = seen[:, None] - values[:, slots] + wanted[:, slots]
-    guesses[:, 0], guesses[:, 2] = wanted[:, slots[0]], tracks["centre"] + wanted[:, slots[2]]
-    expected = np.take_along_axis(guesses, by_kind[:, :-1].argmax(axis=1)[:, None], 1)[:, 0]
+    guesses[:, LEVEL] = wanted[:, slots[LEVEL]]
+    worst_kind = by_kind[:, :-1].argmax(axis=1)
+    expected = np.take_along_axis(guesses, worst_kind[:, None], 1)[:, 0]
     by_model = by_kind.sum(axis=1).clip(0)
     drift, noise = (
         BLAME_PER_LOGIT * trace[:, :, filters.DRIFT_ALARM],
         BLAME_PER_LOGIT * trace[:, :, filters.NOISE_ALARM],
     )
-    absent = ~is_number(seen)
-    expected = np.where(absent | (drift > by_model), tracks["centre"], expected)
+    absent, drifted = ~is_number(seen), (drift > by_model) | (worst_kind == SMOOTH)
+    expected = np.where(absent | drifted, tracks["centre"], expected)
     total = by_model + drift + np.abs(noise) + NOVEL_BLAME * (absent & (tracks["missing_slot"] < 0))
-    return total, seen, expected, np.where(np.abs(noise) > by_model + drift, noise, 0)
+    by_noise, high = np.abs(noise) > by_model + drift, trace[:, :, filters.TRACED_SMOOTH] > 0
+    remarks = np.select(
+        [absent, by_noise & (noise > 0), by_noise, drifted & high, drifted],
+        ["", ", noisier than usual", ", stuck or too steady", ", high lately", ", low lately"],
+        "",
+    )
+    return total, seen, expected, remarks
 
 
 def _blame_categories(
@@ -97,16 +105,15 @@ def _blame_categories(
         others = np.where(matches[:, : slots.stop - slots.start], -np.inf, wanted[:, slots])
         expected = known[others.argmax(axis=1)]
         total = amounts[:, slots].sum(axis=1) + NOVEL_BLAME * ~matches.any(axis=1)
-        parts.append((total, seen, np.where(expected == -np.inf, np.nan, expected), np.zeros(len(rows))))
+        parts.append((total, seen, np.where(expected == -np.inf, np.nan, expected), np.full(len(rows), "")))
     return parts
 
 
-def _phrase(name: str, seen: float, expected: float, noise: float, labels: Mapping[float, str]) -> str:
+def _phrase(name: str, seen: float, expected: float, remark: str, labels: Mapping[float, str]) -> str:
     # Enough digits to show the difference, even on top of a large offset.
     ratio = abs(expected / (seen - expected)) if seen != expected else 0
     digits = (
         min(3 + int(math.log10(ratio)), 15) if ratio > 1 else 3 if math.isfinite(ratio) and seen not in labels else 6
     )
     rounded = expected if expected in labels else float(f"{expected:.{digits}g}")
-    remark = ", noisier than usual" if noise > 0 else ", stuck or too steady" if noise < 0 else ""
     return f"{name}={show(seen, labels)} (expected {show(rounded, labels)}{remark})"

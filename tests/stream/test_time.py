@@ -82,3 +82,17 @@ def test_a_fault_in_one_of_ten_correlated_columns_is_named_first(rng, memory):
         named.append(next(iter(engine.blame(records(faulty), np.arange(1)).shares(0))) == f"c{index % 10}")
         engine.process(records(row))
     assert np.mean(named) >= 0.9
+
+
+@pytest.mark.parametrize(("shift", "remark"), [(2.5, "high lately"), (-2.5, "low lately")])
+def test_a_reason_says_when_the_recent_average_is_to_blame(rng, shift, remark):
+    values = np.c_[rng.normal(size=ROWS), autoregressive(rng, ROWS, 1)]
+    values[START:, 0] += shift
+    reasons = [reason for row, reason in stream(values).reasons.items() if row > START + 30]
+    assert np.mean([remark in reason for reason in reasons]) > 0.8
+
+
+def test_two_columns_that_are_both_far_out_are_both_named(rng):
+    values = rng.normal(size=(1001, 4))
+    values[1000, :2] = 10_000, 40
+    assert [part[:2] for part in stream(values).reasons[1000].split("; ")] == ["c0", "c1"]
