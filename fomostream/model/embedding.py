@@ -9,15 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fomostream.model.checkpoint import Architecture
-from fomostream.model.layout import (
-    COLUMN_EVIDENCE,
-    COLUMN_TRAITS,
-    DISTANCE_WEIGHT,
-    LOGIT_WEIGHT,
-    NEAR,
-    ROW_EVIDENCE,
-    SPREAD_FLOOR,
-)
+from fomostream.model.layout import COLUMN_EVIDENCE, COLUMN_TRAITS, ROW_EVIDENCE, SPREAD_FLOOR
 
 
 class Described(NamedTuple):
@@ -38,12 +30,6 @@ class Weighing(NamedTuple):
     mean: Tensor  # (b, 1, ROW_EVIDENCE + 2h)
     spread: Tensor  # (b, 1, ROW_EVIDENCE + 2h)
     bias: Tensor  # (b, 1, width)
-
-
-def hedged(logits: Tensor, rows: Described, weighing: Weighing) -> Tensor:
-    """`logits` (b, r), blended with how far each row is from its neighbours beside how far context rows are."""
-    ratio = (rows.rows / weighing.row_unit)[..., NEAR].mean(-1)
-    return LOGIT_WEIGHT * logits + DISTANCE_WEIGHT * ((1 + ratio) / 2).log()
 
 
 class GeometricEmbedding(nn.Module):

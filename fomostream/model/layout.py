@@ -25,13 +25,6 @@ NEIGHBOURS = 16
 NEIGHBOUR_RANKS = (0, 1, 3, 7, 15)
 SAMPLE_RANKS = (1, 7, 15)
 
-# A row's logit is blended with the log of its plain neighbour distance, as a hedge against tables unlike the prior.
-# These weights keep the logit's scale. Training leaves the blend out, or the network would learn to cancel it.
-# A series goes without: its rare, normal events, such as the edges of an on-off cycle, are far from everything.
-LOGIT_WEIGHT, DISTANCE_WEIGHT = 0.6, 1.8
-# Which of a row's evidence that is: in each metric, the distances to single neighbours and to their mean.
-NEAR = (0, 1, 2, 3, 4, 5, 9, 10, 11, 12, 13, 14)
-
 
 class Marginals(NamedTuple):
     """Each column by itself."""

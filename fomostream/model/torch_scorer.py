@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from fomostream.model.checkpoint import Checkpoint
-from fomostream.model.embedding import Described, hedged
+from fomostream.model.embedding import Described
 from fomostream.model.evidence import ResidentGeometry
 from fomostream.model.kernels.evidence import place
 from fomostream.model.layout import Geometry
@@ -25,7 +25,7 @@ class TorchScorer:
     @torch.inference_mode()
     def __init__(self, checkpoint: Checkpoint, device: str, context: np.ndarray, geometry: Geometry, seed: int) -> None:
         self.device, self.network = torch.device(device), load_network(checkpoint, device)
-        self.marginals, self.is_series = geometry.marginals, geometry.neighbourhood.gap > 0
+        self.marginals = geometry.marginals
         architecture = checkpoint.architecture
         n, d = context.shape
         self.rows_per_pass = max(1, FLOATS_PER_PASS[device] // max(n, d * architecture.column_width))
@@ -42,10 +42,7 @@ class TorchScorer:
         for start in range(0, len(rows), self.rows_per_pass):
             part = slice(start, start + self.rows_per_pass)
             inputs, beyond = self._inputs(rows[part], own[part])
-            found = self.network(inputs, self.encoding) + beyond
-            if isinstance(inputs, Described) and not self.is_series:
-                found = hedged(found, inputs, self.encoding.embedding)
-            logits.append(found[0])
+            logits.append(self.network(inputs, self.encoding)[0] + beyond)
         return softplus(torch.cat(logits).double()).cpu().numpy()
 
     def _inputs(self, rows: np.ndarray, own: np.ndarray) -> tuple[Rows, Tensor]:

@@ -11,15 +11,7 @@ from fomostream.model.kernels.evidence import describe
 from fomostream.model.kernels.lanes import LANES, fma, largest, load, maximum, splat, sqrt, store, total
 from fomostream.model.kernels.product import affine
 from fomostream.model.kernels.search import GROUP
-from fomostream.model.layout import (
-    COLUMN_EVIDENCE,
-    DISTANCE_WEIGHT,
-    LOGIT_WEIGHT,
-    NEAR,
-    ROW_EVIDENCE,
-    Evidence,
-    Geometry,
-)
+from fomostream.model.layout import COLUMN_EVIDENCE, ROW_EVIDENCE, Evidence, Geometry
 
 NORM_EPSILON = 1e-5
 
@@ -64,8 +56,6 @@ def score_rows(bundled: Any, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
         logits = _logits(network, pool(network.pooling, evidence))
         for row in range(len(logits)):
             logit = float(logits[row, 0]) + float(evidence.beyond[row])
-            if not geometry.neighbourhood.gap:
-                logit = _hedged(logit, evidence.rows[row], network.pooling)
             scores[start + row] = max(logit, 0) + math.log1p(math.exp(-abs(logit)))
     return scores
 
@@ -90,14 +80,6 @@ def pool(pooling: Pooling, evidence: Evidence) -> np.ndarray:
             features[row, ROW_EVIDENCE + feature] = total(sums) / pooling.columns
             features[row, ROW_EVIDENCE + h + feature] = largest(peaks)
     return features
-
-
-@compiled
-def _hedged(logit: float, whole: np.ndarray, pooling: Pooling) -> float:
-    ratios = 0.0
-    for kind in NEAR:
-        ratios += whole[kind] / pooling.row_unit[kind]
-    return LOGIT_WEIGHT * logit + DISTANCE_WEIGHT * math.log((1 + ratios / len(NEAR)) / 2)
 
 
 @compiled
