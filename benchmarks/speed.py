@@ -105,7 +105,8 @@ def growth(folder: Path, rows: int) -> pd.DataFrame:
         seconds = []
         for part in (frame[: len(frame) // 2], frame):
             part.to_csv(path, index=False)
-            seconds.append(cost([*FOMOSTREAM, "run", str(path), *options], (), **environment).seconds)
+            command = [*FOMOSTREAM, "run", str(path), *options]
+            seconds.append(min(cost(command, (), **environment).seconds for _ in range(2)))
         return 1e6 * (seconds[1] - seconds[0]) / (len(frame) / 2)
 
     frame, table = sensors(rows // 5), {}

@@ -31,6 +31,7 @@ from fomostream.io.signals import on_stop_signal
 from fomostream.io.tally import Tally
 from fomostream.stream.engine import Results
 from fomostream.stream.keyed import Streams
+from fomostream.stream.rehearsal import rehearse
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +72,7 @@ class Worker(ConsumerRebalanceListener):
             self.output_partitions = self.cluster.prepare_topics()
         except (errors.KafkaError, OSError, ValueError) as error:
             raise error if isinstance(error, InputError) else InputError(self.cluster.explain(error)) from None
+        rehearse(self.new_streams().settings)
         self.tally.lag = {}
         watching = (self.cluster, self.tally, lambda: dict(self.positions), self.stopping)
         threading.Thread(target=monitor, args=watching, daemon=True).start()
