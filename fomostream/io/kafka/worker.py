@@ -25,6 +25,7 @@ from fomostream.io.json_format import SOURCE, JsonFormat, render_open
 from fomostream.io.kafka.cluster import Cluster
 from fomostream.io.kafka.monitor import monitor
 from fomostream.io.kafka.state_log import StateLog
+from fomostream.io.kafka.transactions import FATAL, Message, close, commit
 from fomostream.io.lines import decode, within_limit
 from fomostream.io.names import NameCheck
 from fomostream.io.signals import on_stop_signal
@@ -40,20 +41,6 @@ BATCH_RECORDS = 8192
 RETRY_SECONDS = 1.0
 # Inside Kubernetes's default grace period of 30 seconds.
 STOP_SECONDS = 20.0
-# Trying again cannot help with these.
-FATAL = (
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.TransactionalIdAuthorizationFailedError,
-    errors.ClusterAuthorizationFailedError,
-    errors.MessageSizeTooLargeError,
-    errors.KafkaConfigurationError,
-    errors.InvalidSessionTimeoutError,
-    errors.InvalidTransactionTimeoutError,
-    errors.InvalidRecordError,
-)
-
-Message = tuple[str, bytes | None, bytes | None, list[tuple[str, bytes]] | None, int, int | None]
 
 
 class Worker(ConsumerRebalanceListener):
@@ -100,7 +87,7 @@ class Worker(ConsumerRebalanceListener):
         self.logs, self.positions, self.tally.ready = {}, {}, False
         with ExitStack() as clients:
             producer = self.cluster.producer(self.transactional_id)
-            clients.callback(producer.close, timeout=1)
+            clients.callback(close, producer)
             # This also aborts whatever the last session left open.
             producer.init_transactions()
             consumer = self.cluster.consumer(group_id=self.cluster.group, auto_offset_reset=self.cluster.start)
@@ -149,13 +136,7 @@ class Worker(ConsumerRebalanceListener):
         arrived = time.monotonic()
         scored = [self._score(self.logs[place.partition], messages) for place, messages in polled.items()]
         offsets = {place: OffsetAndMetadata(messages[-1].offset + 1, "", -1) for place, messages in polled.items()}
-        producer.begin_transaction()
-        sent = [producer.send(*message) for _, outgoing in scored for message in outgoing]
-        try:
-            producer.send_offsets_to_transaction(offsets, generation)
-            producer.commit_transaction()
-        except errors.KafkaError as error:
-            raise next((future.exception for future in sent if isinstance(future.exception, FATAL)), error) from None
+        commit(producer, (message for _, outgoing in scored for message in outgoing), offsets, generation)
         self.positions |= {place.partition: offset.offset for place, offset in offsets.items()}
         for results, _ in scored:
             self.tally.count(results, arrived)
