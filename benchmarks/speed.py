@@ -102,11 +102,10 @@ def growth(folder: Path, rows: int) -> pd.DataFrame:
 
     def microseconds(frame: pd.DataFrame, *options: str, **environment: str) -> float:
         """For each record of the second half, by which time the contexts are full."""
-        seconds = []
+        command, seconds = [*FOMOSTREAM, "run", str(path), *options], []
         for part in (frame[: len(frame) // 2], frame):
             part.to_csv(path, index=False)
-            command = [*FOMOSTREAM, "run", str(path), *options]
-            seconds.append(min(cost(command, (), **environment).seconds for _ in range(2)))
+            seconds.append(best_seconds(lambda: cost(command, (), **environment), tries=2))
         return 1e6 * (seconds[1] - seconds[0]) / (len(frame) / 2)
 
     frame, table = sensors(rows // 5), {}
@@ -139,7 +138,7 @@ def start_up(folder: Path, rows: int) -> pd.DataFrame:
         "fomostream run, 300 rows": [*FOMOSTREAM, "run", str(path)],
         "import torch": [sys.executable, "-c", "import os, torch; os._exit(0)"],
     }
-    seconds = {name: min(cost(command).seconds for _ in range(3)) for name, command in commands.items()}
+    seconds = {name: best_seconds(cost, command) for name, command in commands.items()}
     return pd.Series(seconds, name="seconds").to_frame()
 
 

@@ -46,7 +46,8 @@ STOP_SECONDS = 20.0
 class Worker(ConsumerRebalanceListener):
     def __init__(self, cluster: Cluster, new_streams: Callable[[], Streams], tally: Tally) -> None:
         self.cluster, self.new_streams, self.tally = cluster, new_streams, tally
-        self.form = JsonFormat(new_streams().routing.key, ADDED + SOURCE)
+        blank = new_streams()
+        self.settings, self.form = blank.settings, JsonFormat(blank.routing.key, ADDED + SOURCE)
         self.names: NameCheck | None = None
         self.transactional_id = f"{cluster.group}.{uuid.uuid4()}"
         self.logs: dict[int, StateLog] = {}
@@ -59,7 +60,7 @@ class Worker(ConsumerRebalanceListener):
             self.output_partitions = self.cluster.prepare_topics()
         except (errors.KafkaError, OSError, ValueError) as error:
             raise error if isinstance(error, InputError) else InputError(self.cluster.explain(error)) from None
-        rehearse(self.new_streams().settings)
+        rehearse(self.settings)
         self.tally.lag = {}
         watching = (self.cluster, self.tally, lambda: dict(self.positions), self.stopping)
         threading.Thread(target=monitor, args=watching, daemon=True).start()
