@@ -11,6 +11,8 @@ TEST_ROWS = 2000
 
 
 class Split(NamedTuple):
+    """One table as a context and a test set."""
+
     table: str
     context: np.ndarray
     test: np.ndarray

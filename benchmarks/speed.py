@@ -86,7 +86,7 @@ def one_at_a_time(folder: Path, rows: int) -> pd.DataFrame:
 def batches(folder: Path, rows: int) -> pd.DataFrame:
     context, queries = np.split(sensors(CONTEXT + rows // 10, memory=0).to_numpy(), [CONTEXT])
     scorer, square = Scorer(load_model(device="cpu"), context), np.ones((3000, 3000), np.float32)
-    ours = len(queries) / best_seconds(scorer.score, queries)
+    ours = len(queries) / best_seconds(scorer.logits, queries)
     search = NearestNeighbors(n_neighbors=5, algorithm="brute").fit(context)
     theirs = len(queries) / best_seconds(search.kneighbors, queries)
     peak = len(square) ** 3 / best_seconds(np.matmul, square, square)
@@ -146,9 +146,9 @@ def gpu(folder: Path, rows: int) -> pd.DataFrame:
     if not has_cuda():
         return pd.DataFrame({"cuda": ["not measured: there is no GPU"]})
     context, queries = np.split(sensors(CONTEXT + rows, memory=0).to_numpy(), [CONTEXT])
-    table, on_cpu = {}, Scorer(load_model(device="cpu"), context).score(queries)
+    table, on_cpu = {}, Scorer(load_model(device="cpu"), context).logits(queries)
     for device in ("cpu", "auto", "cuda"):
-        score = Scorer(load_model(device=device), context).score
+        score = Scorer(load_model(device=device), context).logits
         table[device] = {
             f"ms for {size:,}": 1000 * best_seconds(score, queries[:size], tries=50) for size in (1, 1024, 16_384)
         }

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 from krcf import RandomCutForest
 from river import anomaly, compose, preprocessing
 
@@ -30,6 +31,19 @@ def _window_knn(rows: np.ndarray, warmup: int) -> np.ndarray:
     return scores
 
 
+def _frozen_mahalanobis(rows: np.ndarray, warmup: int) -> np.ndarray:
+    """From the mean and the covariance of the warm-up. It learns nothing after that."""
+    z = (rows - rows[:warmup].mean(0)) / (rows[:warmup].std(0) + 1e-9)
+    precision = np.linalg.inv(z[:warmup].T @ z[:warmup] / warmup + 1e-3 * np.eye(z.shape[1]))
+    return np.sqrt(np.sum(z @ precision * z, axis=1))
+
+
+def _moving_z_score(rows: np.ndarray, warmup: int) -> np.ndarray:
+    """The worst column, against the mean and the standard deviation of the last WINDOW rows."""
+    earlier = pd.DataFrame(rows).rolling(WINDOW, min_periods=2)
+    return ((rows - earlier.mean().shift()).abs() / (earlier.std().shift() + 1e-9)).max(axis=1).fillna(0).to_numpy()
+
+
 def _random_cut_forest(rows: np.ndarray, warmup: int) -> np.ndarray:
     forest, scores = RandomCutForest({"dimensions": rows.shape[1], "shingle_size": 4, "random_seed": 0}), []
     for row in ((rows - rows[:warmup].mean(0)) / (rows[:warmup].std(0) + 1e-9)).tolist():
@@ -42,4 +56,6 @@ PEERS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
     "HalfSpaceTrees": _half_space_trees,
     "sliding-window kNN": _window_knn,
     "random cut forest": _random_cut_forest,
+    "frozen Mahalanobis": _frozen_mahalanobis,
+    "moving z-score": _moving_z_score,
 }

@@ -1,47 +1,83 @@
 """Accuracy on real streams, through the command line, beside other streaming detectors."""
 
 import io
-import json
 import subprocess
 import sys
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import click
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 from sklearn.metrics import f1_score, roc_auc_score
+from tqdm import tqdm
 
 from benchmarks.options import data_option, show
+from benchmarks.stream_measures import ALPHAS, measures
 from benchmarks.stream_peers import PEERS
-from fomostream.report.episodes import GAP
+from fomostream.schema.cells import encode_numbers
 from fomostream.settings import Settings
-from fomostream.stream.cells import encode_numbers
 from fomostream.stream.engine import Engine
+from fomostream.stream.results import Results
 
 SKAB_WARMUP = 400
-# False episodes for each 1,000 rows, at which the detectors are compared on NAB.
-BUDGETS = (0.25, 0.5, 1, 2)
 SHUFFLED_ROWS = 10_000
 
 
-def piped(path: Path, delimiter: str, *options: str) -> pd.DataFrame:
+def piped(content: bytes, delimiter: str, *options: str) -> pd.DataFrame:
     command = [sys.executable, "-m", "fomostream", "run", *options]
-    ran = subprocess.run(command, input=path.read_bytes(), capture_output=True, check=True)
-    return pd.read_csv(io.BytesIO(ran.stdout), sep=delimiter)
+    ran = subprocess.run(command, input=content, capture_output=True, check=True)
+    return pd.read_csv(io.BytesIO(ran.stdout), sep=delimiter, low_memory=False)
+
+
+def scored(values: np.ndarray, settings: Settings) -> Results:
+    return Engine(settings).process(
+        encode_numbers([str(j) for j in range(values.shape[1])], values), with_reasons=False
+    )
+
+
+def one_series(checkpoints: tuple[Path, ...], peers: bool, path: Path) -> list[dict[str, str | float]]:
+    series = np.load(path)
+    values, labels, start = series["values"], series["labels"].astype(bool), int(series["start"])
+    frame = pd.DataFrame(values).add_prefix("c")
+    if "time" in series:
+        frame.insert(0, "time", series["time"].astype("datetime64[s]"))
+    content, figures = frame.to_csv(index=False).encode(), {}
+    for name, options in {"fomostream": [], **{str(file): ["--model", str(file)] for file in checkpoints}}.items():
+        out = piped(content, ",", *options)[start:]
+        figures[name] = measures(labels[start:], out.score.to_numpy(), out.p_value.to_numpy())
+    for name, peer in PEERS.items() if peers else ():
+        figures[name] = measures(labels[start:], peer(values.astype(float), Settings.warmup)[start:])
+    return [{"source": path.name.split("__")[0], "detector": name, **each} for name, each in figures.items()]
+
+
+def suite(folder: Path, checkpoints: tuple[Path, ...], peers: bool) -> pd.DataFrame:
+    """Means by source, and then the mean of the sources, so that a large source does not decide."""
+    paths = sorted(folder.glob("*.npz"))
+    with ProcessPoolExecutor() as pool:
+        parts = tqdm(
+            pool.map(partial(one_series, checkpoints, peers), paths), total=len(paths), leave=False, disable=None
+        )
+        rows = pd.DataFrame([row for part in parts for row in part])
+    by_source = rows.melt(["source", "detector"], var_name="measure").dropna()
+    table = by_source.pivot_table("value", ["measure", "detector"], "source", sort=False)
+    return table.assign(mean=table.mean(axis=1))
 
 
 def skab(folder: Path) -> pd.DataFrame:
     """Peers have no p-values, so they flag what is above all but alpha of their own earlier scores."""
     aurocs, flags, labels = defaultdict(list), defaultdict(list), []
     for path in sorted(folder.glob("*.csv")):
-        scored = piped(path, ";", "--warmup", str(SKAB_WARMUP), "--ignore", "anomaly,changepoint")
-        rows = scored.iloc[:, 1 : scored.columns.get_loc("anomaly")].to_numpy()
-        results = {"fomostream": (scored.score, scored.is_outlier == 1)}
+        out = piped(path.read_bytes(), ";", "--warmup", str(SKAB_WARMUP), "--ignore", "anomaly,changepoint")
+        rows = out.iloc[:, 1 : out.columns.get_loc("anomaly")].to_numpy()
+        results = {"fomostream": (out.score, out.is_outlier == 1)}
         for name, peer in PEERS.items():
             scores = pd.Series(peer(rows, SKAB_WARMUP))
             results[name] = scores, scores > scores.where(scores > 0).expanding().quantile(1 - Settings.alpha).shift()
-        labels.append(scored.anomaly[SKAB_WARMUP:])
+        labels.append(out.anomaly[SKAB_WARMUP:])
         for name, (scores, flagged) in results.items():
             aurocs[name].append(roc_auc_score(labels[-1], scores[SKAB_WARMUP:]))
             flags[name].append(flagged[SKAB_WARMUP:])
@@ -58,71 +94,53 @@ def skab(folder: Path) -> pd.DataFrame:
     ).T
 
 
-def nab(folder: Path) -> pd.DataFrame:
-    """Each detector gets the better of one threshold for all files and one quantile of each file's own scores."""
-    scores, windows, warmup = defaultdict(list), [], Settings.warmup
-    for name, spans in json.loads((folder / "windows.json").read_text()).items():
-        scored = piped(folder / name, ",")
-        times = pd.to_datetime(scored.timestamp)[warmup:]
-        windows.append(np.array([times.between(*span) for span in spans], bool).reshape(len(spans), len(times)))
-        scores["fomostream"].append(scored.score.to_numpy()[warmup:])
-        for peer, score in PEERS.items():
-            scores[peer].append(score(scored[["value"]].to_numpy(float), warmup)[warmup:])
-    hits = {
-        name: np.maximum(
-            windows_hit(each, windows), windows_hit([pd.Series(s).rank(pct=True).to_numpy() for s in each], windows)
-        )
-        for name, each in scores.items()
-    }
-    return pd.DataFrame(
-        hits, pd.Index(BUDGETS, name=f"of {sum(map(len, windows))}, at false episodes per 1,000 rows")
-    ).T
-
-
-def windows_hit(scores: list[np.ndarray], windows: list[np.ndarray]) -> np.ndarray:
-    """For each budget: lower the threshold until the false episodes are over it."""
-    pooled = np.sort(np.concatenate(scores))[::-1]
-    hits, allowed, most_false = np.zeros(len(BUDGETS), int), np.array(BUDGETS) * len(pooled) / 1000, 0
-    for threshold in pooled[np.unique(np.geomspace(1, len(pooled) / 10, 500).astype(int))]:
-        flags = [each >= threshold for each in scores]
-        false_rows = (np.flatnonzero(flagged & ~inside.any(0)) for flagged, inside in zip(flags, windows, strict=True))
-        most_false = max(most_false, sum(int(np.sum(np.diff(rows, prepend=-np.inf) > GAP)) for rows in false_rows))
-        hits[most_false <= allowed] = sum(
-            (inside & flagged).any(1).sum() for flagged, inside in zip(flags, windows, strict=True)
-        )
-    return hits
-
-
 def shuffled(folder: Path) -> pd.DataFrame:
     aurocs = defaultdict(list)
     for path in sorted(folder.glob("*.npz")):
         table = np.load(path)
         order = np.random.default_rng(0).permutation(len(table["y"]))[:SHUFFLED_ROWS]
         warmup = min(Settings.warmup, len(order) // 3)
-        records = encode_numbers([str(index) for index in range(table["X"].shape[1])], table["X"][order])
         labels = table["y"].ravel()[order][warmup:]
         for temporal in ("auto", "off") if labels.any() else ():
-            scores = Engine(Settings(warmup=warmup, temporal=temporal)).process(records, with_reasons=False).scores
+            scores = scored(table["X"][order], Settings(warmup=warmup, temporal=temporal)).scores
             aurocs[f"--temporal {temporal}"].append(roc_auc_score(labels, scores[warmup:]))
     return pd.DataFrame(aurocs).agg(["mean", "count"]).T
 
 
 def steady() -> pd.DataFrame:
-    values = np.random.default_rng(0).normal(size=(40_000, 8))
-    p_values = Engine(Settings()).process(encode_numbers(list("abcdefgh"), values), with_reasons=False).p_values
-    quarters = np.array_split(p_values[Settings.warmup :], 4)
-    return pd.DataFrame(
-        {f"alpha {alpha}": [np.mean(each <= alpha) for each in quarters] for alpha in (0.01, 0.001)}, range(1, 5)
-    ).T
+    """Past the first 5,000 records, over three seeds."""
+    n = 60_000
+
+    def slow(rng: np.random.Generator, memory: float) -> np.ndarray:
+        return lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=(n, 1)), axis=0)
+
+    kinds = {
+        "Gaussian, 8 columns": lambda rng: rng.normal(size=(n, 8)),
+        "Student's t, 2.5 degrees": lambda rng: rng.standard_t(2.5, (n, 1)),
+        "log-normal": lambda rng: rng.lognormal(0, 1.5, (n, 1)),
+        "AR(0.99)": lambda rng: slow(rng, 0.99),
+        "counts at an AR(0.99) rate": lambda rng: rng.poisson(np.exp(2 + 0.7 * slow(rng, 0.99))),
+        "AR(0.998)": lambda rng: slow(rng, 0.998),
+        "random walk": lambda rng: rng.normal(size=(n, 1)).cumsum(axis=0),
+    }
+    table = {}
+    for name, make in kinds.items():
+        p_values = np.array(
+            [scored(make(np.random.default_rng(seed)), Settings()).p_values[5000:] for seed in range(3)]
+        )
+        table[name] = {f"alpha {alpha}": np.mean(p_values <= alpha) for alpha in ALPHAS}
+    return pd.DataFrame(table).T
 
 
 @click.command(help=__doc__)
 @data_option
-def main(data: Path) -> None:
+@click.option("--also", type=click.Path(exists=True, path_type=Path), multiple=True, help="A checkpoint to compare.")
+@click.option("--peers/--no-peers", default=True, help="On the suite, where they take most of the time.")
+def main(data: Path, also: tuple[Path, ...], peers: bool) -> None:
+    show("Labelled streams", suite(data / "streams", also, peers))
     show("SKAB", skab(data / "skab"))
-    show("NAB: windows hit", nab(data / "nab"))
     show("Shuffled ADBench tables as streams: AUROC", shuffled(data / "adbench"))
-    show("A steady Gaussian stream: share flagged in each quarter", steady())
+    show("Streams with no fault: share flagged", steady())
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from tqdm import tqdm
 from benchmarks.datasets import splits
 from benchmarks.options import data_option, show
 from fomostream.model.geometry import fit_marginals
-from fomostream.model.kernels.evidence import to_points
+from fomostream.model.kernels.table_evidence import to_points
 from fomostream.sklearn import FoMoOutlierDetector
 
 # From a context and test rows to scores, higher for outliers.

@@ -18,7 +18,7 @@ FOMOSTREAM = [sys.executable, "-m", "fomostream"]
 
 
 def sensors(rows: int, columns: int = COLUMNS, memory: float = 0.9, seed: int = 0) -> pd.DataFrame:
-    """Correlated columns. With `memory` they are autocorrelated too, so time features double what the model sees."""
+    """Correlated columns. With `memory` they are autocorrelated too."""
     mixing = np.eye(columns) + np.random.default_rng(0).normal(size=(columns, columns)) / columns**0.5
     values = lfilter([1], [1, -memory], np.random.default_rng(seed).normal(size=(rows, columns)), axis=0) @ mixing
     return pd.DataFrame(values.round(4), columns=[f"sensor_{index}" for index in range(columns)])
@@ -31,6 +31,8 @@ def repeated(path: Path, times: int) -> Iterator[bytes]:
 
 
 class Cost(NamedTuple):
+    """What one command took."""
+
     seconds: float
     peak_megabytes: float
 

@@ -8,10 +8,10 @@ import pandas as pd
 from river import base
 
 from fomostream.frames import flat, from_flat, from_table
+from fomostream.schema.cells import Records
 from fomostream.settings import Settings
-from fomostream.stream import state
-from fomostream.stream.cells import Records
-from fomostream.stream.context import Assessment
+from fomostream.state import streams as state
+from fomostream.stream.baseline import Assessment
 from fomostream.stream.engine import Engine
 
 Record = Mapping[Any, Any]
@@ -35,7 +35,7 @@ class FoMoDetector(base.AnomalyDetector):
     adapt_after
         A run of outliers this long becomes the new normal.
     temporal
-        With "auto", the order of records is used where the context shows that it matters. With "off", it never is.
+        With "auto", what the past says of each record is evidence too. With "off", the order of records is not used.
     model
         A checkpoint file to use instead of the shipped one.
     device
@@ -98,7 +98,7 @@ class FoMoDetector(base.AnomalyDetector):
     def p_value_one(self, x: Record) -> float:
         """The share of normal records expected to score as high as `x`. It is 1 during the warm-up."""
         assessment = self._assess(x)[1]
-        return self._engine.p_values(assessment).item() if assessment else 1.0
+        return assessment.p_values.item() if assessment else 1.0
 
     def predict_one(self, x: Record) -> bool:
         """Whether `x` is flagged, which it is when its p-value is at most `alpha`."""
@@ -106,10 +106,11 @@ class FoMoDetector(base.AnomalyDetector):
 
     def explain_one(self, x: Record) -> dict[Hashable, float]:
         """Each feature's share of the blame, largest first. It is empty during the warm-up."""
-        if self._engine.context is None:
+        records, assessment = self._assess(x)
+        if assessment is None:
             return {}
         features = {str(feature): feature for feature in x}
-        shares = self._engine.blame(from_flat(flat(x)), np.arange(1)).shares(0)
+        shares = self._engine.blame(records, assessment, np.arange(1)).shares(0)
         return {features.get(name, name): share for name, share in shares.items()}
 
     def feedback_one(self, x: Record, is_outlier: bool) -> None:
@@ -121,8 +122,8 @@ class FoMoDetector(base.AnomalyDetector):
 
     def score_many(self, frame: pd.DataFrame | np.ndarray) -> pd.Series | np.ndarray:
         """Score the rows as the next records of the stream, in order, against the context as it is now."""
-        assessment = self._engine.assess(from_table(frame))
-        scores = assessment.scores if assessment else np.zeros(len(frame))
+        # These rows pass over what the last assessment left in the timeline, so it can no longer be learned.
+        scores, self._last = self._engine.scores(from_table(frame)), None
         return pd.Series(scores, frame.index) if isinstance(frame, pd.DataFrame) else scores
 
     def learn_many(self, frame: pd.DataFrame | np.ndarray) -> None:

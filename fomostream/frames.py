@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fomostream.errors import InputError
-from fomostream.stream.cells import LARGEST, NESTED, Records, encode, encode_mappings, encode_numbers, flatten
+from fomostream.schema.cells import LARGEST, NESTED, Records, encode, encode_mappings, encode_numbers, flatten
 
 
 def flat(x: Mapping[Any, Any]) -> dict[Any, Any]:

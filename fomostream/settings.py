@@ -13,6 +13,8 @@ def _setting(default: Any, help: str, **limits: Any) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
+    """What shapes one stream. Bad values are refused here, for every face."""
+
     context_size: int = _setting(5000, "The most recent inliers to score against.", least=2, most=5000)
     warmup: int = _setting(256, "Records to learn from before scoring starts.", least=0)
     alpha: float = _setting(0.01, "The share of normal records to flag.")

@@ -7,9 +7,10 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fomostream.errors import InputError
+from fomostream.schema.cells import Records, encode_numbers
 from fomostream.settings import Settings
-from fomostream.stream import state
-from fomostream.stream.cells import Records, encode_numbers
+from fomostream.state import streams as state
+from fomostream.stream.calibration import softplus
 from fomostream.stream.engine import Engine
 from fomostream.stream.verdicts import NORMAL, OUTLIER, UNKNOWN
 
@@ -75,19 +76,13 @@ class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
         judged = order[labels[order] != UNKNOWN]
         engine.take_verdicts(records.take(judged), labels[judged] == OUTLIER)
         engine.start_from(records.take(order[labels[order] != OUTLIER][-self.context_size :]))
-        assert engine.context is not None
-        self.offset_ = -engine.context.calibration.score_at(self.alpha)
+        self._set_offset()
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The negated outlier score: lower is more abnormal. A row of the context is not its own neighbour."""
         check_is_fitted(self)
-        context, history = self._engine.context, self._engine.history
-        assert context is not None
-        rows = history.align(self._records(X, reset=False))
-        members = {row.tobytes(): index for index, row in enumerate(history.rows[context.members])}
-        own = np.array([members.get(row.tobytes(), -1) for row in rows])
-        return -context.assess(rows, self._engine.filter_state, history.rows, own).scores
+        return -self._engine.scores(self._records(X, reset=False))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Negative for outliers."""
@@ -96,6 +91,10 @@ class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """-1 for outliers, and 1 for inliers."""
         return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def _set_offset(self) -> None:
+        assert self._engine.baseline is not None
+        self.offset_ = -float(softplus(self._engine.baseline.calibration.logit_at(self.alpha)))
 
     def _records(self, X: Any, **checks: Any) -> Records:
         X = validate_data(self, X, dtype=np.float64, ensure_all_finite=False, **checks)
@@ -124,3 +123,5 @@ class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
         super().__setstate__(pickled)
         if "_engine" in pickled:
             self._engine = state.load_engines(pickled["_engine"], self._settings())[""]
+            # The scores of a newer model need an offset of their own.
+            self._set_offset()

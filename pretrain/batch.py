@@ -11,6 +11,8 @@ from fomostream.model.network import Rows
 
 
 class Batch(NamedTuple):
+    """Tables, for the table layers."""
+
     context: Rows
     queries: Rows
     labels: Tensor  # (tasks, queries): inliers first, then as many outliers
@@ -23,8 +25,10 @@ class Batch(NamedTuple):
 
 
 class Prior(Protocol):
+    """A source of synthetic tasks."""
+
     def draw(self, rng: Generator, tasks: int) -> Any:
         """New tasks for one step. This is the costly part, so they are used more than once."""
 
-    def vary(self, rng: Generator, drawn: Any) -> Batch:
-        """One use of what `draw` gave."""
+    def vary(self, rng: Generator, drawn: Any) -> Any:
+        """One use of what `draw` gave: a batch for the stage's objective."""

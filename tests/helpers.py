@@ -2,19 +2,24 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 from scipy.signal import lfilter
 
+from fomostream.io.reasons import reason
+from fomostream.schema.cells import encode_numbers
 from fomostream.settings import Settings
-from fomostream.stream.cells import encode_numbers
 from fomostream.stream.engine import Engine
 
+# Written by released commits. Never write them again.
+FIXTURES = Path(__file__).parent / "fixtures"
 FOMOSTREAM = [sys.executable, "-m", "fomostream"]
 
 
 def records(values):
+    values = np.reshape(values, (len(values), -1))
     return encode_numbers([f"c{index}" for index in range(values.shape[1])], values)
 
 
@@ -22,8 +27,12 @@ def stream(values, **settings):
     return Engine(Settings(**settings)).process(records(values))
 
 
-def flags(values, alpha=0.01, **settings):
-    return stream(values, alpha=alpha, **settings).p_values <= alpha
+def flags(values, **settings):
+    return stream(values, **settings).flags
+
+
+def reasons(results):
+    return {row: reason(causes) for row, causes in results.causes.items()}
 
 
 def autoregressive(rng, rows, columns, memory=0.9):

@@ -62,9 +62,9 @@ def test_scoring_and_explaining_do_not_learn(rng):
 
 
 def test_score_then_learn_costs_one_inference_unless_the_record_changed(rng, monkeypatch):
-    detector, calls, score = FoMoDetector(), [], Scorer.score
+    detector, calls, logits = FoMoDetector(), [], Scorer.logits
     detector.learn_many(rng.normal(size=(300, 2)))
-    monkeypatch.setattr(Scorer, "score", lambda self, rows: calls.append(rows) or score(self, rows))
+    monkeypatch.setattr(Scorer, "logits", lambda self, rows: calls.append(rows) or logits(self, rows))
     x = {0: 0.1, 1: float("nan")}
     detector.score_one(x)
     detector.learn_one(x)

@@ -6,17 +6,19 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chi2
 
 import pretrain.train
 from fomostream.errors import InputError
-from fomostream.model.checkpoint import Architecture
+from fomostream.model.checkpoint import Architecture, load_checkpoint
 from fomostream.model.network import RouterPFN
 from fomostream.model.quantiles import QuantileInput
 from pretrain.__main__ import main
+from pretrain.priors.mixed import MixedPrior
 from pretrain.priors.paper import draw_dataset, draw_map
+from pretrain.priors.streams import SHARES, StreamPrior
 from pretrain.recipe import load_recipe, parse_recipe
 from pretrain.train import epoch_batches, train
 from tests.helpers import as_csv
@@ -30,6 +32,8 @@ def tiny(name, architecture=(), prior=(), **training):
     tables = tomllib.loads((CONFIGS / f"{name}.toml").read_text())
     sizes = {"epochs": 2, "steps_per_epoch": 4, "draws_per_epoch": 2, "tasks_per_step": 2, "validation_steps": 1}
     changes = {"architecture": dict(architecture), "prior": dict(prior), "training": sizes | training}
+    if "streams" in tables:
+        changes["streams"] = {"training": tables["streams"]["training"] | sizes}
     return parse_recipe({table: tables.get(table, {}) | change for table, change in changes.items()})
 
 
@@ -58,14 +62,15 @@ def test_a_checkpoint_of_the_paper_s_kind_runs_with_more_columns_than_it_has_roo
     assert np.isfinite(scores).all()
 
 
-def test_a_resumed_run_is_the_same_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("stage", [MixedPrior, StreamPrior])
+def test_a_resumed_run_is_the_same_run(tmp_path, monkeypatch, stage):
     recipe = tiny("smoke")
     train(recipe, tmp_path / "whole", CPU)
 
-    def interrupted(recipe, epoch):
-        if epoch:
+    def interrupted(prior, training, epoch):
+        if epoch and isinstance(prior, stage):
             raise KeyboardInterrupt
-        return epoch_batches(recipe, epoch)
+        return epoch_batches(prior, training, epoch)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(pretrain.train, "epoch_batches", interrupted)
@@ -76,6 +81,27 @@ def test_a_resumed_run_is_the_same_run(tmp_path, monkeypatch):
     ).read_bytes()
     with pytest.raises(InputError, match="another recipe"):
         train(tiny("smoke", seed=1), tmp_path / "whole", CPU)
+
+
+def test_a_time_layer_can_be_added_to_trained_table_layers_and_leaves_them_alone(tmp_path):
+    train(tiny("smoke"), tmp_path / "whole", CPU)
+    tables, whole = tmp_path / "whole" / "tables" / "model.safetensors", tmp_path / "whole" / "model.safetensors"
+    train(tiny("smoke"), tmp_path / "added", CPU, tables)
+    assert (tmp_path / "added" / "model.safetensors").read_bytes() == whole.read_bytes()
+    trained = load_checkpoint(whole).weights
+    assert all(np.array_equal(weights, trained[name]) for name, weights in load_checkpoint(tables).weights.items())
+    with pytest.raises(InputError, match="another recipe"):
+        train(tiny("smoke", seed=1), tmp_path / "other", CPU, tables)
+
+
+@settings(max_examples=15)
+@given(seeds)
+def test_the_prior_of_streams_gives_finite_evidence_that_is_higher_for_faults(seed):
+    prior = replace(load_recipe(CONFIGS / "default.toml").streams.prior, rows=(150, 600), columns=(2, 6))
+    batch = prior.draw(np.random.default_rng(seed), 6).to(CPU)
+    assert all(part.isfinite().all() for part in batch)
+    worst = batch.evidence.mean(3).amax(2)
+    assert worst[:, len(SHARES) :].mean() > (worst[:, : len(SHARES)] @ torch.tensor(SHARES).float()).mean()
 
 
 @given(seeds, st.sampled_from(sorted(load_recipe(CONFIGS / "default.toml").prior.families)), st.integers(1, 20))
@@ -120,7 +146,7 @@ def test_data_sets_come_round_again_after_the_period(period, same):
         vary = recipe.prior.vary
 
     for epoch in (0, 2):
-        next(epoch_batches(replace(recipe, prior=Recording()), epoch))
+        next(epoch_batches(Recording(), recipe.training, epoch))
     assert np.array_equal(drawn[0][0].inliers, drawn[2][0].inliers) == same
 
 

@@ -100,4 +100,5 @@ def test_a_file_that_was_not_scored_is_refused(report, content):
 def test_the_demo_ranks_the_faults_high_and_writes_its_report(tmp_path):
     result = CliRunner().invoke(main, ["demo", "-o", str(tmp_path / "demo.html")], catch_exceptions=False)
     assert float(re.search(r"AUROC (\d\.\d+)", result.stdout)[1]) > 0.95
+    assert float(re.search(r"faults \((\d+\.\d)%", result.stdout)[1]) > 85
     assert "Top episodes" in (tmp_path / "demo.html").read_text()

@@ -14,6 +14,8 @@ from fomostream.errors import InputError
 
 
 class _Commands(click.Group):
+    """Shows an error that is the user's to fix as one line."""
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)

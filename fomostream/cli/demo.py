@@ -1,6 +1,5 @@
 """`fomostream demo`."""
 
-import gzip
 import tempfile
 from pathlib import Path
 
@@ -8,7 +7,8 @@ import click
 
 from fomostream.settings import Routing, Settings
 
-LABEL = "anomaly"
+LABEL, VERDICT = "anomaly", "verdict"
+VERDICTS = 10
 EXAMPLES = 5
 
 
@@ -26,14 +26,22 @@ def demo(output: Path) -> None:
     from fomostream.report.page import write_report
     from fomostream.stream.keyed import Streams
 
-    click.echo("NASA's Statlog Shuttle telemetry (UCI, as bundled with River). The detector never sees its labels.")
+    click.echo(
+        "NASA's Statlog Shuttle telemetry (UCI, as bundled with River). One record in 14 is a fault, and what keeps\n"
+        f"coming back is learned as normal. So the first {VERDICTS} faults get a verdict, as from an operator.\n"
+        "The detector sees no other label."
+    )
+    table = pd.read_csv(Shuttle().path)
+    confirmed = table.index[table[LABEL] == 1][:VERDICTS]
+    table[VERDICT] = pd.Series("outlier", confirmed)
     with tempfile.TemporaryDirectory() as folder:
         readings, scored_file, tally = Path(folder, "shuttle.csv"), Path(folder, "scored.csv"), Tally()
-        readings.write_bytes(gzip.decompress(Path(Shuttle().path).read_bytes()))
+        table.to_csv(readings, index=False)
+        streams = Streams(Settings(ignore=(LABEL,)), Routing(feedback_column=VERDICT))
         with readings.open("rb") as source, scored_file.open("wb") as sink:
-            Pipe(Streams(Settings(ignore=(LABEL,)), Routing()), tally).run(source, sink, CsvOptions())
+            Pipe(streams, tally).run(source, sink, CsvOptions())
         click.echo(tally.summary())
-        scored = pd.read_csv(scored_file).query("status == 'scored'")
+        scored = pd.read_csv(scored_file, low_memory=False).drop(confirmed).query("status == 'scored'")
         write_report(scored_file, output, "Shuttle telemetry")
     faults, normal = scored[scored[LABEL] == 1], scored[scored[LABEL] == 0]
     click.echo(

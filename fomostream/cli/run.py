@@ -79,7 +79,7 @@ def run(file: str, **options: Any) -> None:
         Worker(cluster, lambda: Streams(settings, routing, known_good), tally).run()
     else:
         from fomostream.io.pipe import Pipe
-        from fomostream.io.state_folder import StateFolder
+        from fomostream.state.folder import StateFolder
 
         streams = Streams(settings, routing, known_good)
         saving = StateFolder(options["state"], streams) if options["state"] else nullcontext()

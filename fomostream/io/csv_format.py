@@ -11,9 +11,10 @@ from fomostream.io.csv_layout import Layout
 from fomostream.io.csv_rows import RowSplitter
 from fomostream.io.fields import ADDED, Parsed, free_prefix
 from fomostream.io.lines import decode, encode
-from fomostream.stream import cells as cell_encoding
-from fomostream.stream.engine import Results
+from fomostream.io.reasons import reason
+from fomostream.schema import cells as cell_encoding
 from fomostream.stream.keyed import Batch
+from fomostream.stream.results import Results
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,8 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class CsvFormat:
+    """Parses and renders one CSV input."""
+
     def __init__(self, layout: Layout, head: list[bytes], decimal: str | None, key: str | None) -> None:
         """`head` is the input's first lines. `parse` takes those after the header."""
         self.delimiter, self.decimal, self.key = layout.delimiter, decimal, key
@@ -57,10 +60,9 @@ class CsvFormat:
         lines = list(map(normal.__mod__, zip(texts, scores, p_values, strict=True)))
         for row in np.flatnonzero(np.isnan(results.scores)).tolist():
             lines[row] = f"{texts[row]}{d}warmup{d * 4}{end}"
-        for row, reason in results.reasons.items():
-            lines[row] = (
-                f"{texts[row]}{d}scored{d}{scores[row]:.6g}{d}{p_values[row]:.4g}{d}1{d}{self._text(reason)}{end}"
-            )
+        for row, causes in results.causes.items():
+            why = self._text(reason(causes))
+            lines[row] = f"{texts[row]}{d}scored{d}{scores[row]:.6g}{d}{p_values[row]:.4g}{d}1{d}{why}{end}"
         for row, cause in results.rejected.items():
             lines[row] = f"{texts[row]}{d}rejected{d * 4}{self._text(f'line {parsed.line_numbers[row]}: {cause}')}{end}"
         return encode("".join(lines))

@@ -10,7 +10,7 @@ import numpy as np
 from fomostream.errors import InputError
 from fomostream.io.decimals import to_point
 from fomostream.io.lines import MAX_RECORD_BYTES
-from fomostream.stream.cells import MAX_COLUMNS, TIMESTAMP, encode, is_text
+from fomostream.schema.cells import MAX_COLUMNS, TIMESTAMP, encode, is_text
 
 # Earlier ones win a tie: a comma is the likeliest to be inside the cells of another's file.
 DELIMITERS = "\t;|,"
@@ -29,6 +29,8 @@ class CsvOptions:
 
 
 class Layout(NamedTuple):
+    """How a CSV file is laid out, as its first lines show."""
+
     delimiter: str
     header: list[str]
     # The lines that the header takes. They are empty if there is none, and the lines before them are a title.
@@ -38,6 +40,8 @@ class Layout(NamedTuple):
 
 
 class _Row(NamedTuple):
+    """One of a file's first rows, split by one candidate delimiter."""
+
     cells: list[str]
     lines: range
 

@@ -13,6 +13,8 @@ MAX_RECORD_LINES = 100
 
 
 class Rows(NamedTuple):
+    """A batch of lines, split into cells."""
+
     texts: list[str]
     cells: list[str]  # of all rows, one after the other
     line_numbers: Sequence[int]
@@ -20,6 +22,8 @@ class Rows(NamedTuple):
 
 
 class RowSplitter:
+    """Splits one file's lines into rows, which may span lines and batches."""
+
     def __init__(self, layout: Layout, newline: str) -> None:
         self.layout, self.delimiter, self.newline = layout, layout.delimiter, newline
         self.header = [cell.strip() for cell in layout.header]

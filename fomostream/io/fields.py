@@ -10,6 +10,8 @@ PREFIX = "fomo_"
 
 
 class Parsed(NamedTuple):
+    """A batch, and what its format needs to write it out again."""
+
     batch: Batch
     # Each record as it came, in whatever form its format needs to write it out again.
     originals: Any

@@ -12,22 +12,28 @@ import orjson
 from fomostream.errors import InputError
 from fomostream.io.fields import ADDED, Parsed, free_prefix
 from fomostream.io.lines import TOO_LONG, Oversized
-from fomostream.stream.cells import MAX_COLUMNS, MAX_DEPTH, encode_mappings, flatten
-from fomostream.stream.engine import Results
+from fomostream.io.reasons import reason
+from fomostream.schema.cells import MAX_COLUMNS, MAX_DEPTH, encode_mappings, flatten
 from fomostream.stream.keyed import Batch
+from fomostream.stream.results import Results
 
 SOURCE = ("source_partition", "source_offset")
+# A field that this many records in a row lack gives up its place under the limit. By then it has left the context.
+# No batch is longer, so none has more fields than the limit.
+FIELD_MEMORY = 8192
 _KINDS = {list: "an array", str: "a string", type(None): "null", bool: "a boolean"}
 
 
 class JsonFormat:
+    """Parses and renders one input's objects. It remembers their fields, to hold them to the limit."""
+
     preamble = b""
 
     def __init__(self, key: str | None, added: tuple[str, ...] = ADDED) -> None:
         self.key, self.added = key, added
-        # Every field seen so far.
-        self._names: dict[str, None] = {}
-        self._lines_read = 0
+        # For each field that counts against the limit, the last record that had it.
+        self._last_seen: dict[str, int] = {}
+        self._lines_read = self._records_read = 0
         # Those of the last object, since the next is nearly always like it.
         self._shape: tuple[str, ...] = ()
         self._prefix = ""
@@ -42,6 +48,7 @@ class JsonFormat:
         for row, text in enumerate(texts):
             # An object up to its closing brace, ready for another field.
             opened = None
+            self._records_read += 1
             try:
                 record = _load(text)
                 opened = text.strip().removeprefix(codecs.BOM_UTF8)[:-1] + (b"," if record else b"")
@@ -61,14 +68,21 @@ class JsonFormat:
         return b"}\n".join([*render_open(parsed, results._replace(rejected=rejected)), b""])
 
     def _reshape(self, record: dict[str, Any]) -> dict[str, Any]:
+        self._last_seen |= dict.fromkeys(self._shape, self._records_read - 1)
         self._shape, self._prefix = (), free_prefix(record, self.added)
         flat = flatten(record)
-        if len(self._names) + len(flat.keys() - self._names.keys()) > MAX_COLUMNS:
-            raise InputError(f"its fields would take the stream over the limit of {MAX_COLUMNS:,} columns")
-        self._names |= dict.fromkeys(flat)
+        if not self._has_room_for(flat):
+            oldest = self._records_read - FIELD_MEMORY
+            self._last_seen = {name: seen for name, seen in self._last_seen.items() if seen > oldest}
+            if not self._has_room_for(flat):
+                raise InputError(f"its fields would take the stream over the limit of {MAX_COLUMNS:,} columns")
+        self._last_seen |= dict.fromkeys(flat, self._records_read)
         if flat.keys() == record.keys():
             self._shape = tuple(record)
         return flat
+
+    def _has_room_for(self, flat: dict[str, Any]) -> bool:
+        return len(self._last_seen) + sum(name not in self._last_seen for name in flat) <= MAX_COLUMNS
 
     @staticmethod
     def _keys(key: str, records: list[dict[str, Any]], defaults: Sequence[str], rejected: dict[int, str]) -> list[str]:
@@ -86,8 +100,9 @@ def render_open(parsed: Parsed, results: Results) -> list[bytes]:
     scores, p_values, rendered = results.scores.tolist(), results.p_values.tolist(), []
     for row, (opened, prefix) in enumerate(parsed.originals):
         normal, outlier, unscored = _templates(prefix)
-        if row in results.reasons:
-            rendered.append(outlier % (opened, scores[row], p_values[row], json.dumps(results.reasons[row]).encode()))
+        if row in results.causes:
+            why = json.dumps(reason(results.causes[row])).encode()
+            rendered.append(outlier % (opened, scores[row], p_values[row], why))
         elif not math.isnan(scores[row]):
             rendered.append(normal % (opened, scores[row], p_values[row]))
         else:

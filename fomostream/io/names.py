@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fomostream.errors import InputError
-from fomostream.stream.columns import is_listed, listing
+from fomostream.schema.roles import is_listed, listing
 from fomostream.stream.keyed import Batch, Streams
 
 # JSON has no header, and a field may be optional. It gets this many records to turn up in.
@@ -11,6 +11,8 @@ PATIENCE_RECORDS = 200
 
 
 class NameCheck:
+    """Watches the first records of a run for the columns that it was told of."""
+
     def __init__(self, streams: Streams) -> None:
         self.streams = streams
         self.names: dict[str, None] = {}

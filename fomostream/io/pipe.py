@@ -16,14 +16,16 @@ from fomostream.io.lines import LineReader
 from fomostream.io.names import NameCheck
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.source import Format, read_batches
-from fomostream.io.state_folder import StateFolder
 from fomostream.io.tally import Tally
+from fomostream.state.folder import StateFolder
 from fomostream.stream.keyed import Streams
 
 log = logging.getLogger(__name__)
 
 
 class Pipe:
+    """One run over a file or a pipe."""
+
     def __init__(self, streams: Streams, tally: Tally, state: StateFolder | None = None) -> None:
         self.streams, self.tally, self.state = streams, tally, state
         self.names = NameCheck(streams)
@@ -80,7 +82,7 @@ class Pipe:
         engine = self.streams.engines.get("")
         if engine is None or engine.context:
             return f"{self.tally.records['scored']:,} scored, {self.tally.outliers:,} flagged"
-        return f"warm-up {engine.history.size:,}/{engine.history.next_review:,}"
+        return f"warm-up {engine.reservoir.size:,}/{engine.reservoir.next_refresh:,}"
 
     def _save(self) -> None:
         if self.state:

@@ -29,6 +29,8 @@ STUCK_SECONDS = 300
 
 
 class TallyCollector(Collector):
+    """Reads a tally at each scrape."""
+
     def __init__(self, tally: Tally, settings: Settings) -> None:
         model = load_model(settings.model, settings.device)
         self.tally, self.alpha = tally, settings.alpha
@@ -69,6 +71,8 @@ class TallyCollector(Collector):
 
 
 class _QuietHandler(WSGIRequestHandler):
+    """Keeps scrapes out of the log."""
+
     def log_message(self, format: str, *arguments: Any) -> None:
         """A scrape is not news."""
 

@@ -10,9 +10,9 @@ from fomostream.errors import InputError
 from fomostream.io.csv_format import CsvFormat
 from fomostream.io.csv_layout import CsvOptions, find_layout
 from fomostream.io.fields import Parsed
-from fomostream.io.json_format import JsonFormat
+from fomostream.io.json_format import FIELD_MEMORY, JsonFormat
 from fomostream.io.lines import MAX_RECORD_BYTES, LineReader, Oversized, decode
-from fomostream.stream.cells import Records
+from fomostream.schema.cells import Records
 from fomostream.stream.keyed import Batch
 
 Format = CsvFormat | JsonFormat
@@ -29,7 +29,12 @@ def read_batches(reader: LineReader, options: CsvOptions, key: str | None) -> It
         if lines and form is None:
             head += lines
             form, lines = _recognise(head, options, key, ended=False)
-        yield (form, form.parse(lines)) if form and lines else None
+        if not (form and lines):
+            yield None
+            continue
+        most = FIELD_MEMORY if isinstance(form, JsonFormat) else len(lines)
+        for start in range(0, len(lines), most):
+            yield form, form.parse(lines[start : start + most])
     lines = []
     if form is None:
         form, lines = _recognise(head, options, key, ended=True)

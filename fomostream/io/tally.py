@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fomostream.stream.engine import Results
-from fomostream.stream.history import Standing
 from fomostream.stream.keyed import Streams
+from fomostream.stream.reservoir import Status
+from fomostream.stream.results import Results
 
 # Looking at every key takes a while, so gauges are read at most this often.
 GAUGE_SECONDS = 1.0
@@ -28,6 +28,8 @@ class Histogram:
 
 @dataclass
 class Tally:
+    """Written by the main loop, and read by the metrics server."""
+
     records: dict[str, int] = field(default_factory=lambda: {"warmup": 0, "scored": 0, "rejected": 0})
     outliers: int = 0
     regime_changes: int = 0
@@ -52,7 +54,7 @@ class Tally:
         self.records["scored"] += len(scores)
         self.records["rejected"] += len(results.rejected)
         self.records["warmup"] += len(results.scores) - len(scores) - len(results.rejected)
-        self.outliers += len(results.reasons)
+        self.outliers += int(results.flags.sum())
         self.regime_changes += len(results.promotions)
         self.scores.observe(scores)
         self.latency.observe(np.array([time.monotonic() - arrived]), len(results.scores))
@@ -67,7 +69,7 @@ class Tally:
         engines = [engine for each in streams for engine in each.engines.values()]
         fills = [len(e.context.members) / e.settings.context_size if e.context else 0.0 for e in engines]
         self.keys, self.warming_keys, self.context_fill = len(engines), fills.count(0), sum(fills) / max(len(fills), 1)
-        self.quarantined = sum(len(engine.history.where(Standing.QUARANTINED)) for engine in engines)
+        self.quarantined = sum(len(engine.reservoir.where(Status.QUARANTINED)) for engine in engines)
         self._gauged = self.last_turn + 100 * (time.monotonic() - self.last_turn)
 
     def summary(self) -> str:

@@ -10,15 +10,18 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from fomostream import evidence
 from fomostream.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 DEFAULT_CHECKPOINT = Path(__file__).with_name("default.safetensors")
 HEADER_KEY = "fomostream.checkpoint"
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """The shape of a network, as a recipe gives it and a checkpoint stores it."""
+
     embedding: Literal["geometric", "linear"] = "geometric"
     width: int = 64
     hidden: int = 128
@@ -32,17 +35,25 @@ class Architecture:
     max_columns: int = 100
     # Features that the geometric embedding draws from each column.
     column_width: int = 32
+    # The layer whose routers weigh time evidence, and the units that read it. With a width of 0 there is none, as in
+    # format 1, and the evidence is mixed evenly.
+    time_width: int = 0
+    time_routers: int = 4
+    time_units: int = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
+    """A checkpoint file in memory. `fingerprint` is a hash of its bytes."""
+
     architecture: Architecture
     weights: dict[str, np.ndarray]
+    recipe: dict[str, Any]
     fingerprint: str
 
 
 def save_checkpoint(path: Path, architecture: Architecture, weights: dict[str, np.ndarray], **notes: Any) -> None:
-    header = {"format": FORMAT, "architecture": asdict(architecture), **notes}
+    header = {"format": FORMAT, "evidence": evidence.VERSION, "architecture": asdict(architecture), **notes}
     path.write_bytes(safetensors.numpy.save(weights, {HEADER_KEY: json.dumps(header)}))
 
 
@@ -57,6 +68,13 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise InputError(f"cannot read the checkpoint {path}: {error}") from None
     if header["format"] > FORMAT:
         raise InputError(f"{path} has checkpoint format {header['format']}: upgrade fomostream to use it")
+    if header.get("evidence", 1) > evidence.VERSION:
+        raise InputError(
+            f"{path} was trained on evidence of version {header['evidence']}: upgrade fomostream to use it"
+        )
     return Checkpoint(
-        Architecture(**header["architecture"]), weights, hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+        Architecture(**header["architecture"]),
+        weights,
+        header.get("recipe", {}),
+        hashlib.sha256(path.read_bytes()).hexdigest()[:12],
     )

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fomostream.evidence import CELL_EVIDENCE, ROW_EVIDENCE
 from fomostream.model.checkpoint import Architecture
-from fomostream.model.layout import COLUMN_EVIDENCE, COLUMN_TRAITS, ROW_EVIDENCE, SPREAD_FLOOR
+from fomostream.model.layout import COLUMN_TRAITS, SPREAD_FLOOR
 
 
 class Described(NamedTuple):
     """The geometric embedding's input."""
 
-    columns: Tensor  # (b, r, d, COLUMN_EVIDENCE)
+    columns: Tensor  # (b, r, d, CELL_EVIDENCE)
     rows: Tensor  # (b, r, ROW_EVIDENCE)
     beyond: Tensor  # (b, r)
     traits: Tensor  # (b, d, COLUMN_TRAITS): the same for all rows of a task
@@ -41,15 +42,15 @@ class GeometricEmbedding(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         width, features = architecture.width, architecture.column_width
-        self.profile = nn.Linear(2 * COLUMN_EVIDENCE + COLUMN_TRAITS, width)
+        self.profile = nn.Linear(2 * CELL_EVIDENCE + COLUMN_TRAITS, width)
         self.compare = nn.Linear(2 * width, width)
         self.weigh = nn.Linear(width, 2 * features)
         self.table = nn.Linear(width, width)
-        self.column = nn.Linear(COLUMN_EVIDENCE, features, bias=False)
+        self.column = nn.Linear(CELL_EVIDENCE, features, bias=False)
         self.token = nn.Linear(ROW_EVIDENCE + 2 * features, width, bias=False)
 
     def fit(self, context: Described) -> tuple[Weighing, Tensor]:
-        usual = context.columns.mean(1)  # (b, d, COLUMN_EVIDENCE)
+        usual = context.columns.mean(1)  # (b, d, CELL_EVIDENCE)
         deviation = (context.columns - usual[:, None]).abs().mean(1)
         profile = self.profile(torch.cat([usual - 3, 2 * deviation - 1, context.traits], -1)).relu()  # (b, d, width)
         table = profile.mean(1, keepdim=True)

@@ -5,12 +5,13 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtri
 
-from fomostream.model.kernels.evidence import neighbours, to_points
-from fomostream.model.kernels.lanes import padded
-from fomostream.model.kernels.product import pack
+from fomostream.compiled.lanes import padded
+from fomostream.compiled.product import pack
+from fomostream.compiled.threads import in_parts
+from fomostream.evidence import BLOCK, CONSTANT_SCALE
 from fomostream.model.kernels.search import FAR
+from fomostream.model.kernels.table_evidence import neighbours, to_points
 from fomostream.model.layout import (
-    BLOCK,
     METRICS,
     NEIGHBOURS,
     VARIANCE_FLOOR,
@@ -19,28 +20,22 @@ from fomostream.model.layout import (
     Marginals,
     Neighbourhood,
 )
-from fomostream.model.threads import in_parts
 
 SAMPLE_ROWS = 256
 # A context value this many central ranges out is a glitch, and must not set its column's scale.
 FENCE = 100.0
-# A constant column has no spread to measure by, so a change is measured against this share of its value.
-CONSTANT_SCALE = 0.01
 # A tail is measured on this many values, and is at least this many standard deviations long.
 TAIL_VALUES, SHORTEST_TAIL = 8, 0.3
 # Discrete data has many rows at equal distances. A tiny stretch picks among them, where rounding would vary by device.
 TIE_BREAK = 3e-4
 
 
-def fit_geometry(context: np.ndarray, gap: int = 0, seed: int = 0, searched: int | None = None) -> Geometry:
-    """`context` is finite, (n, d) float64. Rows up to `gap` apart are too alike to count as each other's neighbours.
-
-    Neighbours are found by the first `searched` columns, or by all. Every column gives evidence either way.
-    """
+def fit_geometry(context: np.ndarray, gap: int = 0, seed: int = 0) -> Geometry:
+    """`context` is finite, (n, d) float64. Rows up to `gap` apart do not count as each other's neighbours."""
     marginals = fit_marginals(context)
     points = np.concatenate(in_parts(lambda part: to_points(marginals, context[part]), len(context)), axis=1)
     sample, stretch = _draw(len(context), seed)
-    jittered = points[:, :, : searched or context.shape[1]] * stretch
+    jittered = points[:, :, : context.shape[1]] * stretch
     neighbourhood = Neighbourhood(
         points, _distance_panels(jittered), sample, _distance_panels(jittered[0, sample]), gap
     )

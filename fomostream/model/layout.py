@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fomostream.evidence import Cell, Row
+
 METRICS = 2
-# Dependence is modelled within blocks of this many columns, so that cost stays linear in the column count.
-BLOCK = 128
 # Standard deviations past the context's range that the network gets to see. It is not trained on values further out.
 REACH = 30.0
 # Keeps ratios finite in columns that never vary. Both metrics give an ordinary column a spread of about 1.
@@ -18,12 +18,12 @@ VARIANCE_FLOOR = 1e-3
 # The same for a feature's standard deviation across the context.
 SPREAD_FLOOR = 0.05
 
-COLUMN_EVIDENCE = 16
 COLUMN_TRAITS = 9
-ROW_EVIDENCE = 25
 NEIGHBOURS = 16
 NEIGHBOUR_RANKS = (0, 1, 3, 7, 15)
 SAMPLE_RANKS = (1, 7, 15)
+# The slots of the second metric come this far after those of the first.
+CELL_STRIDE, ROW_STRIDE = Cell.RANGE_RESIDUAL - Cell.RANK_RESIDUAL, Row.RANGE_RESIDUAL - Row.RANK_RESIDUAL
 
 
 class Marginals(NamedTuple):
@@ -58,14 +58,27 @@ class Dependence(NamedTuple):
 
 
 class Geometry(NamedTuple):
+    """All that table evidence needs of a context."""
+
     marginals: Marginals
     neighbourhood: Neighbourhood
     dependence: Dependence
 
 
 class Evidence(NamedTuple):
-    """How r rows sit among the context rows. docs/model.md lists the quantities."""
+    """How r rows sit among the context rows. `fomostream.evidence` names the quantities."""
 
-    columns: np.ndarray  # (r, COLUMN_EVIDENCE, p)
+    columns: np.ndarray  # (r, CELL_EVIDENCE, p)
     rows: np.ndarray  # (r, ROW_EVIDENCE)
     beyond: np.ndarray  # (r,): added to the logit: log(1 + tail lengths past the context's range), in the worst column
+
+
+# The time layer. A row's logit is a weighted sum of its cells' worst, mean and norm, and of three rising functions of
+# its table logit. Training starts from these weights, and a checkpoint with no time layer keeps them.
+EVEN_POOLING = (3.0, 3.0, 0.3, 0.05, 0.05, 0.75)
+EVEN_BIAS = -3.0
+# The table logits of a sample of the context are summed up by their median and by how far their upper tenth is above
+# it.
+TABLE_TRAITS = 2
+# The most by which the routers can scale a weight up or down, as a logarithm.
+GATE_RANGE = 2.0

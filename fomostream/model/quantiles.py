@@ -5,6 +5,8 @@ from scipy.special import ndtri
 
 
 class QuantileInput:
+    """Prepares rows for the linear embedding, by the quantiles of a context."""
+
     def __init__(self, context: np.ndarray, max_columns: int, seed: int = 0) -> None:
         d = context.shape[1]
         self.max_columns = max_columns

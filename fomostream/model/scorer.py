@@ -8,25 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from fomostream.compiled.threads import ROWS_PER_THREAD, THREADS, in_parts, single_threaded_blas
 from fomostream.errors import InputError
 from fomostream.model.checkpoint import DEFAULT_CHECKPOINT, Checkpoint, load_checkpoint
 from fomostream.model.geometry import column_traits, fit_geometry
+from fomostream.model.kernels.copies import copied, find_originals
 from fomostream.model.kernels.encoding import Encoder, can_compile
-from fomostream.model.kernels.evidence import describe
-from fomostream.model.kernels.network import bundle, score_rows
+from fomostream.model.kernels.gating import GateEncoder
+from fomostream.model.kernels.network import bundle, row_logits
+from fomostream.model.kernels.table_evidence import describe
 from fomostream.model.layout import Evidence
-from fomostream.model.threads import ROWS_PER_THREAD, THREADS, in_parts, single_threaded_blas
 
 # Rows times context cells: about 5 ms for one core. With `auto`, a batch that the CPU finishes sooner than that stays
 # there, since torch needs milliseconds just to launch a batch's GPU kernels.
 GPU_WORK_PER_THREAD = 4e7
 
-_NEW = np.array([-1])
-
 
 class Model:
+    """A checkpoint, ready to be conditioned on any number of contexts."""
+
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
-        self.checkpoint = checkpoint
+        self.checkpoint, self.gates = checkpoint, GateEncoder(checkpoint)
         self.encoder = Encoder(checkpoint) if can_compile(checkpoint.architecture) else None
         if device == "cuda" and not has_cuda():
             raise InputError("the device is 'cuda', but torch finds no GPU here: use 'auto' or 'cpu'")
@@ -38,29 +40,30 @@ class Model:
 
 
 class Scorer:
-    """A model and one context, (n, d) and finite. Scores are at least 0 and have no ceiling."""
+    """The table layers of a model and one context, (n, d) and finite. Their logits have no ceiling."""
 
-    def __init__(
-        self, model: Model, context: np.ndarray, gap: int = 0, seed: int = 0, searched: int | None = None
-    ) -> None:
+    def __init__(self, model: Model, context: np.ndarray, gap: int = 0, seed: int = 0) -> None:
         self.model, self.context, self.seed = model, np.ascontiguousarray(context, np.float64), seed
         with single_threaded_blas():
-            self.geometry = fit_geometry(self.context, gap, seed, searched)
+            self.geometry = fit_geometry(self.context, gap, seed)
+        self.originals = find_originals(self.context)
 
-    def score(self, rows: np.ndarray) -> np.ndarray:
-        return self._score(np.ascontiguousarray(rows, np.float64), _NEW if len(rows) == 1 else np.full(len(rows), -1))
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        """A copy of a context row is not its own neighbour."""
+        rows = np.ascontiguousarray(rows, np.float64)
+        return self._logits(rows, copied(*self.originals, rows))
 
-    def score_members(self, indices: np.ndarray) -> np.ndarray:
+    def member_logits(self, indices: np.ndarray) -> np.ndarray:
         """What these context rows would have scored as new rows."""
-        return self._score(self.context[indices], indices)
+        return self._logits(self.context[indices], indices)
 
-    def _score(self, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+    def _logits(self, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
         if len(rows) * self.context.size >= self.model.torch_work:
             return self._in_torch(rows, own)
         compiled = self._compiled
         if len(rows) < 2 * ROWS_PER_THREAD:
-            return score_rows(compiled, rows, own)
-        return np.concatenate(in_parts(lambda part: score_rows(compiled, rows[part], own[part]), len(rows)))
+            return row_logits(compiled, rows, own)
+        return np.concatenate(in_parts(lambda part: row_logits(compiled, rows[part], own[part]), len(rows)))
 
     @cached_property
     def _compiled(self) -> Any:

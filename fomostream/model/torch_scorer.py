@@ -5,22 +5,21 @@ from functools import lru_cache
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from fomostream.model.checkpoint import Checkpoint
 from fomostream.model.embedding import Described
-from fomostream.model.evidence import ResidentGeometry
-from fomostream.model.kernels.evidence import place
+from fomostream.model.kernels.table_evidence import place
 from fomostream.model.layout import Geometry
 from fomostream.model.network import RouterPFN, Rows
 from fomostream.model.quantiles import QuantileInput
+from fomostream.model.table_evidence import ResidentGeometry
 
 # A pass holds about this many floats for each of its largest tensors.
 FLOATS_PER_PASS = {"cpu": 2**22, "cuda": 2**27}
 
 
 class TorchScorer:
-    """Holds the context and its encoding on the device, so that a batch moves only its own rows and scores."""
+    """Holds the context and its encoding on the device, so that a batch moves only its own rows and logits."""
 
     @torch.inference_mode()
     def __init__(self, checkpoint: Checkpoint, device: str, context: np.ndarray, geometry: Geometry, seed: int) -> None:
@@ -43,7 +42,7 @@ class TorchScorer:
             part = slice(start, start + self.rows_per_pass)
             inputs, beyond = self._inputs(rows[part], own[part])
             logits.append(self.network(inputs, self.encoding)[0] + beyond)
-        return softplus(torch.cat(logits).double()).cpu().numpy()
+        return torch.cat(logits).double().cpu().numpy()
 
     def _inputs(self, rows: np.ndarray, own: np.ndarray) -> tuple[Rows, Tensor]:
         if isinstance(self.prepare, QuantileInput):

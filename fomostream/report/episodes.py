@@ -12,6 +12,8 @@ GAP = 10
 
 
 class Episode(NamedTuple):
+    """A run of flagged records in a scored file."""
+
     first: int
     last: int
     flagged: int

@@ -17,7 +17,7 @@ from fomostream.io.csv_format import distinct
 from fomostream.io.csv_layout import DELIMITERS
 from fomostream.io.decimals import to_point
 from fomostream.io.fields import ADDED, PREFIX
-from fomostream.stream.cells import TIMESTAMP, encode, flatten, is_number
+from fomostream.schema.cells import TIMESTAMP, encode, flatten, is_number
 
 
 @dataclass

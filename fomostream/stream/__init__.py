@@ -1,1 +1,1 @@
-"""Private. The streaming engine: columns, context, admission, calibration and state, with no I/O."""
+"""Scores to p-values, flags and reasons, and what a stream learns from them."""

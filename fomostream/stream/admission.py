@@ -1,70 +1,96 @@
 """Decide which records may join the context.
 
 Admitting every record lets a fault teach itself as normal. Admitting only unflagged ones shaves the tails off, so false
-alarms creep up. So a mild flag by itself is admitted, while a gross outlier and any record in an episode are not.
+alarms creep up. So all is admitted but episodes: stretches whose p-values a steady stream would hardly ever give.
 Nothing here depends on alpha, so neither do scores.
 """
 
 import numpy as np
 
-from fomostream.stream.gross import Fences
-from fomostream.stream.history import History, Standing
+from fomostream.stream.reservoir import Reservoir, Status
 
 # A record is judged together with this many records on either side, so it waits that long.
 WAIT = 16
-# A record's surprise is log(SUSPICIOUS / p), from 0 to MOST_SURPRISE. A window with EPISODE_SURPRISE is in an episode.
-SUSPICIOUS, MOST_SURPRISE, EPISODE_SURPRISE = 0.02, 5.0, 22.0
-# An episode is over after this many records outside it.
-CALM = 2 * WAIT
-# Drift is twice too many p-values under this level, among this many records.
-DRIFT_LEVEL, DRIFT_ROWS = 0.05, 1024
-# Or under this share of p-values being below a half. Discrete data is always so, hence it waits for a whole turnover.
-NARROWED = 0.35
+# A p-value is suspicious if fewer than this many of the reservoir's records should have it, and it is under FLAGGABLE.
+SUSPICIOUS_RECORDS, FLAGGABLE = 3, 0.01
+# A record's surprise is the log of by how much its p-value is under that. A window with this much is in an episode.
+EPISODE_SURPRISE = 30.0
+# An episode is over after this many records outside it. Repeats that come sooner are the same occasion.
+CALM = 32
+# However long an episode was, this many of its records count towards calibration.
+COUNTED = 16
+# Drift is too many p-values under this level.
+DRIFT_LEVEL = 0.05
+# In a warm-up, a fault's logit is this many times as far above the high ones as those are above the median. At most
+# this share of it is taken to be faults: more than that is how the stream is.
+FAR_ABOVE, MOST_SCREENED = 2.5, 0.1
 
 
-def review(history: History, fences: Fences, adapt_after: int) -> bool:
-    """Judge the records that have waited long enough. Return whether an episode has become the new normal."""
-    waiting = history.where(Standing.WAITING)
-    due = waiting[waiting < history.size - WAIT]
-    if len(due):
-        start = max(due[0] - WAIT, 0)
-        surprise = np.log(SUSPICIOUS / history.p_values[start : history.size]).clip(0, MOST_SURPRISE)
-        in_episode = np.convolve(surprise, np.ones(2 * WAIT + 1))[due - start + WAIT] >= EPISODE_SURPRISE
-        history.standing[due] = np.where(in_episode, Standing.QUARANTINED, Standing.ADMITTED)
-        alone = due[~in_episode & (history.p_values[due] < SUSPICIOUS)]
-        history.standing[alone[fences.is_gross(history.values[alone], history.p_values[alone])]] = Standing.EXCLUDED
-    held = history.where(Standing.QUARANTINED)
-    ended = np.flatnonzero(np.diff(held, append=history.size - WAIT) > CALM)
-    episode = held[ended[-1] + 1 :] if len(ended) else held
-    history.standing[held[: len(held) - len(episode)]] = Standing.EXCLUDED
-    if not len(episode) or history.size < _promotion_time(episode[0], adapt_after):
+def review(reservoir: Reservoir) -> list[np.ndarray]:
+    """Judge the records that have waited long enough. Return the episodes that have ended since the last review."""
+    waiting = reservoir.where(Status.WAITING)
+    due = waiting[waiting < reservoir.size - WAIT]
+    # The ordinary records of an episode are admitted, so that a slight change is soon learned and a fault is not.
+    held = _in_episode(reservoir, due) & (reservoir.p_values[due] <= FLAGGABLE)
+    reservoir.status[due] = np.where(held, Status.QUARANTINED, Status.ADMITTED)
+    ended = [each for each in episodes(reservoir, Status.QUARANTINED) if each[-1] + CALM < reservoir.size - WAIT]
+    for episode in ended:
+        reservoir.status[episode] = Status.EXCLUDED
+    return ended
+
+
+def is_steady(reservoir: Reservoir) -> bool:
+    """Whether the records that wait hold no episode, and are unusual no more than twice as often as they should be."""
+    waiting = reservoir.where(Status.WAITING)
+    if len(reservoir.where(Status.QUARANTINED)) or _in_episode(reservoir, waiting).any():
         return False
-    if episode[-1] < history.size - WAIT - 1:
-        # It may be ending. If not, the next review will tell.
-        return False
-    history.standing[episode] = history.standing[history.where(Standing.WAITING)] = Standing.ADMITTED
-    history.regime_start = int(episode[0])
-    # They are normal now, and must not drag the records after them into another episode.
-    history.p_values[episode[0] : history.size] = 1
-    return True
+    return bool(np.mean(reservoir.p_values[waiting] < DRIFT_LEVEL) < 2 * DRIFT_LEVEL)
 
 
-def has_drifted(history: History) -> bool:
-    """Whether the records admitted lately are unusual too often, or too seldom, so that the context should catch up."""
-    p_values = history.p_values[history.where(Standing.ADMITTED)[-DRIFT_ROWS:]]
-    if len(p_values) < DRIFT_ROWS / 4:
-        return False
-    narrowed = np.mean(p_values < 0.5) < NARROWED and history.size > history.fitted * 2
-    return bool(narrowed or np.mean(p_values < DRIFT_LEVEL) > 2 * DRIFT_LEVEL)
+def episodes(reservoir: Reservoir, status: Status) -> list[np.ndarray]:
+    places = reservoir.where(status)
+    return np.split(places, np.flatnonzero(np.diff(places) > CALM) + 1) if len(places) else []
 
 
-def until_promotion(history: History, adapt_after: int) -> int:
-    """The fewest records after which a review could promote an episode."""
-    held = history.where(Standing.QUARANTINED)
-    start = held[0] if len(held) else history.size - WAIT
-    return max(int(_promotion_time(start, adapt_after)) - history.size, WAIT)
+def new_normal(reservoir: Reservoir, adapt_after: int) -> np.ndarray:
+    """The records of the open episode, if it has lasted `adapt_after` records, and otherwise none."""
+    held = reservoir.where(Status.QUARANTINED)
+    if not len(held) or reservoir.size < _promotion_time(held[0], adapt_after):
+        return held[:0]
+    # If it fell quiet too soon, it may be ending. The next review will tell.
+    return np.arange(held[0], reservoir.size) if held[-1] >= held[0] + adapt_after - WAIT else held[:0]
+
+
+def until_promotion(reservoir: Reservoir, adapt_after: int) -> int:
+    """The fewest records after which an episode could become the new normal."""
+    held = reservoir.where(Status.QUARANTINED)
+    start = held[0] if len(held) else reservoir.size - WAIT
+    return max(int(_promotion_time(start, adapt_after)) - reservoir.size, WAIT)
+
+
+def held_back(reservoir: Reservoir) -> int:
+    """How many records of the episodes that have ended may have been normal, and so are missing from calibration."""
+    return sum(min(len(episode), COUNTED) for episode in episodes(reservoir, Status.EXCLUDED))
+
+
+def _in_episode(reservoir: Reservoir, places: np.ndarray) -> np.ndarray:
+    if not len(places):
+        return np.zeros(0, bool)
+    start, suspicious = max(places[0] - WAIT, 0), min(FLAGGABLE, SUSPICIOUS_RECORDS / reservoir.size)
+    surprise = np.log(suspicious / reservoir.p_values[start : reservoir.size]).clip(0)
+    return np.convolve(surprise, np.ones(2 * WAIT + 1))[places - start + WAIT] >= EPISODE_SURPRISE
 
 
 def _promotion_time(start: int, adapt_after: int) -> int:
-    # The window makes an episode begin a little before its first flag.
+    # Its last record must have been judged by then.
     return start + WAIT + adapt_after
+
+
+def screen(reservoir: Reservoir) -> np.ndarray:
+    """The faults in a warm-up, whose records have been scored against each other."""
+    logits = reservoir.logits[: reservoir.size]
+    scored = np.flatnonzero(~np.isnan(logits))
+    ordered = scored[np.argsort(logits[scored], kind="stable")]
+    suspects = ordered[len(ordered) - int(MOST_SCREENED * len(ordered)) :]
+    median, high = np.quantile(logits[scored], [0.5, 1 - MOST_SCREENED])
+    return np.sort(suspects[logits[suspects] > high + FAR_ABOVE * (high - median + 0.25)])

@@ -1,53 +1,69 @@
-"""From scores to p-values, by the scores of context rows that were each left out of the context."""
+"""From logits to p-values, by the logits that normal records had when they arrived."""
 
 import numpy as np
 
-# Above this many top scores, counting is too coarse, and an exponential tail takes over.
+from fomostream.compiled.compiler import compiled
+
+# Above this many top logits, counting is too coarse, and a fitted tail takes over.
 ANCHOR = 4
-# Equal rows score a hair differently as context rows and as new rows. Logits this close count as equal.
+# Equal rows score a hair differently from one context to the next. Logits this close count as equal.
 TIE = 0.02
 # The least scale of the tail, in logits. Identical rows have no spread at all.
 FLATTEST_TAIL = 0.25
-OPTIMISM_LEVEL = 0.02
+# High logits that are more than this many records apart are separate clusters.
+APART = 8
+# A new context can shift the logit of a row that keeps repeating past all of its earlier ones. It gets at least this.
+USUAL_P_VALUE = 0.1
 
 
 class Calibration:
-    def __init__(self, scores: np.ndarray, optimism: float = 1.0) -> None:
-        self.logits, self.optimism = np.sort(logit(scores)), optimism
-        n = len(scores)
-        self.anchor_rank = min(ANCHOR, n)
-        self.anchor = self.logits[-self.anchor_rank]
-        tail = self.logits[-max(24, n // 40) :]
-        excess = tail[1:] - tail[0]
-        self.scale = max(FLATTEST_TAIL, float(np.minimum(excess, 5 * np.median(excess)).mean())) if n > 1 else 1.0
+    """The tail is exponential, with a scale that is known only from a few logits. That makes it a Pareto tail."""
 
-    def p_values(self, scores: np.ndarray) -> np.ndarray:
-        logits, n = logit(scores) - TIE, len(self.logits)
-        counted = n + 1 - self.logits.searchsorted(logits)
-        extrapolated = self.anchor_rank * np.exp(np.minimum(self.anchor - logits, 0) / self.scale)
-        p = np.where(logits > self.anchor, extrapolated, counted) / (n + 1)
-        # The chance that any of `optimism` tries scores this high, in a form that keeps tiny values and never gives 0.
-        return np.maximum(-np.expm1(self.optimism * np.log1p(-np.minimum(p, 1 - 1e-15))), 1e-300)
+    def __init__(self, logits: np.ndarray, held_back: int, usual: float) -> None:
+        """`logits` are in time order. `held_back` more records are known only to have scored above them. `usual` is
+        a high but ordinary logit against the present context.
+        """
+        ordered = np.sort(logits)
+        tail = ordered[-max(24, len(ordered) // 40) :]
+        excess = tail[1:] - tail[0] if len(tail) > 1 else np.ones(1)
+        scale = max(FLATTEST_TAIL, float(np.minimum(excess, 5 * np.median(excess)).mean()))
+        clusters = 1 + np.count_nonzero(np.diff(np.flatnonzero(logits > tail[0])) > APART)
+        # A series goes high in clusters. It knows its tail only as well as their number tells, and a whole one may be
+        # next.
+        shape = min(int(clusters), len(excess))
+        self.parameters = ordered, held_back + len(excess) / shape - 1, usual, float(shape), scale
 
-    def score_at(self, p_value: float) -> float:
-        """About the least score whose p-value is at most `p_value`."""
-        rank = p_value / self.optimism * (len(self.logits) + 1)
-        if rank >= self.anchor_rank + 1:
-            return float(softplus(self.logits[1 - int(rank)] + 2 * TIE))
-        return float(softplus(self.anchor + 2 * TIE + self.scale * max(0, np.log(self.anchor_rank / rank))))
+    def p_values(self, logits: np.ndarray) -> np.ndarray:
+        return _p_values(*self.parameters, logits)
+
+    def logit_at(self, p_value: float) -> float:
+        """The least logit whose p-value is at most `p_value`."""
+        # Three rounds of a grid search, after one to bracket it.
+        low, step = self.parameters[0][0], 1.0
+        while self.p_values(np.array([low + step]))[0] > max(p_value, 1e-300):
+            step *= 4
+        for _ in range(3):
+            grid = low + step * np.arange(1, 257) / 256
+            low, step = grid[np.argmax(self.p_values(grid) <= max(p_value, 1e-300))] - step / 256, step / 256
+        return float(low + step)
 
 
-def optimism(arrival_p_values: np.ndarray) -> float:
-    """How many times too often context rows had a low p-value when they arrived, less what chance could explain."""
-    expected = OPTIMISM_LEVEL * np.count_nonzero(arrival_p_values < 1) + 1
-    return max(1.0, float(np.count_nonzero(arrival_p_values < OPTIMISM_LEVEL) - 1.5 * expected**0.5) / expected)
+@compiled
+def _p_values(
+    ordered: np.ndarray, held_back: float, usual: float, shape: float, scale: float, logits: np.ndarray
+) -> np.ndarray:
+    n, p_values = len(ordered), np.empty(len(logits))
+    anchor = max(n - ANCHOR, 0)
+    for row in range(len(logits)):
+        logit = logits[row] - TIE
+        if logit > ordered[anchor]:
+            rank = (n - anchor + held_back) * (1 + (logit - ordered[anchor]) / (scale * shape)) ** -shape
+        else:
+            rank = n + 1 + held_back - np.searchsorted(ordered, logit)
+        p_values[row] = max(rank / (n + 1 + held_back), USUAL_P_VALUE if logit <= usual else 1e-300)
+    return p_values
 
 
 def softplus(logits: np.ndarray | float) -> np.ndarray:
+    """A logit as the score that users see."""
     return np.logaddexp(0, logits)
-
-
-def logit(scores: np.ndarray) -> np.ndarray:
-    """The inverse of `softplus`."""
-    scores = np.maximum(scores, 1e-300)
-    return scores + np.log(-np.expm1(-scores))

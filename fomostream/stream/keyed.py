@@ -7,16 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fomostream.errors import InputError
+from fomostream.schema.cells import Records, as_given, show
+from fomostream.schema.roles import USED, describe_roles
 from fomostream.settings import Routing, Settings
-from fomostream.stream.cells import Records, show
-from fomostream.stream.columns import USED, describe_roles
-from fomostream.stream.engine import Engine, Results
+from fomostream.stream.engine import Engine
+from fomostream.stream.results import Results
 from fomostream.stream.verdicts import read_verdicts
 
 log = logging.getLogger(__name__)
 
 
 class Batch(NamedTuple):
+    """Records as a format has parsed them, with the key of each."""
+
     records: Records
     keys: list[str] | None
     # Why each of these records cannot be scored. Their values mean nothing.
@@ -24,6 +27,8 @@ class Batch(NamedTuple):
 
 
 class Streams:
+    """The engines of a run, or of one Kafka partition, by key. With no `--key` there is one, under ""."""
+
     def __init__(self, settings: Settings, routing: Routing, known_good: Batch | None = None) -> None:
         self.settings, self.routing = settings, routing
         self.engines: dict[str, Engine] = {}
@@ -41,7 +46,7 @@ class Streams:
         if verdicts is not None:
             cells, verdicts = verdicts, read_verdicts(verdicts)
             for row in np.flatnonzero(np.isnan(verdicts)).tolist():
-                seen = show(cells[row], records.labels)
+                seen = show(as_given(cells[row], records.labels))
                 results.rejected.setdefault(row, f"{self.routing.feedback_column} is {seen!r}, not 1, 0 or empty")
         for key, rows in _group(batch._replace(rejected=results.rejected)).items():
             if key not in self.engines and len(self.engines) >= self.routing.max_keys:
@@ -51,15 +56,15 @@ class Streams:
             engine = self._engine(key)
             context = engine.context
             own = engine.process(records.take(rows), None if verdicts is None else verdicts[rows], with_reasons)
-            results.scores[rows], results.p_values[rows] = own.scores, own.p_values
-            results.reasons.update({int(rows[row]): reason for row, reason in own.reasons.items()})
+            results.scores[rows], results.p_values[rows], results.flags[rows] = own.scores, own.p_values, own.flags
+            results.causes.update({int(rows[row]): causes for row, causes in own.causes.items()})
             results.promotions.extend(own.promotions)
             if engine.context is not context or not self._announced:
                 self._announce(engine)
         return results
 
     def known_names(self) -> set[str]:
-        tables = [engine.history.names for engine in self.engines.values()]
+        tables = [engine.reservoir.names for engine in self.engines.values()]
         return set().union(*tables, *(records.names for records in self._known_good.values()))
 
     def require_a_usable_column(self) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fomostream.stream.cells import encode
+from fomostream.schema.cells import encode
 
 OUTLIER, NORMAL, UNKNOWN = 1, 0, -1
 # The latest this many of each verdict are kept.
@@ -31,7 +31,7 @@ def read_verdicts(cells: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Verdicts:
-    """Raw rows in the history's columns, oldest first."""
+    """Raw rows in the reservoir's columns, oldest first."""
 
     rows: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     is_outlier: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
@@ -49,7 +49,8 @@ class Verdicts:
         """The rows, with the columns that have appeared since they were stored."""
         return np.pad(self.rows, ((0, 0), (0, columns - self.rows.shape[1])), constant_values=np.nan)
 
-    def slide(self) -> None:
-        """Drop the oldest, and mark the rest as part of the next context."""
+    def slide(self, columns: np.ndarray) -> None:
+        """Drop the oldest, and the cells that `columns` is false for. Mark the rest as part of the next context."""
+        self.rows = self.widened(len(columns))[:, columns].copy("C")
         kept = np.sort(np.concatenate([np.flatnonzero(self.is_outlier == kind)[-CAPACITY:] for kind in (False, True)]))
         self.rows, self.is_outlier, self.fitted = self.rows[kept], self.is_outlier[kept], len(kept)

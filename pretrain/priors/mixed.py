@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from fomostream.model.embedding import Described
 from fomostream.model.geometry import column_traits, fit_geometry
-from fomostream.model.kernels.evidence import describe
+from fomostream.model.kernels.table_evidence import describe
 from pretrain.batch import Batch
 from pretrain.priors import families
 from pretrain.priors.draws import log_integer, standardised
@@ -17,6 +17,8 @@ from pretrain.priors.roughen import ROUGHNESS
 
 @dataclass(frozen=True)
 class MixedPrior:
+    """The prior of the table layers."""
+
     # The weight of each family, and the chance of each kind of roughness, by the name of its function.
     families: dict[str, float]
     roughness: dict[str, float] = field(default_factory=dict)

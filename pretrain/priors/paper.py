@@ -16,6 +16,8 @@ INFLATION = 5.0
 
 
 class Mixture(NamedTuple):
+    """A Gaussian mixture with diagonal covariances."""
+
     weights: np.ndarray  # (clusters,)
     means: np.ndarray  # (clusters, d)
     variances: np.ndarray  # (clusters, d)
@@ -31,6 +33,8 @@ class Mixture(NamedTuple):
 
 
 class Dataset(NamedTuple):
+    """The inliers and outliers drawn from one mixture."""
+
     mixture: Mixture
     subspace: np.ndarray
     inliers: np.ndarray
@@ -75,6 +79,8 @@ def draw_map(rng: Generator, d: int, subspace: np.ndarray) -> LinearMap:
 
 @dataclass(frozen=True)
 class PaperPrior:
+    """FoMo-0D's prior, for the linear embedding."""
+
     max_columns: int = 100
     max_clusters: int = 5
     rows: tuple[int, int] = (500, 5000)

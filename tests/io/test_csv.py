@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fomostream.io.csv_format import CsvFormat
 from fomostream.io.csv_layout import Layout
-from fomostream.stream.engine import Results
+from fomostream.stream.results import Results
 from tests.helpers import as_csv
 
 HEADER = ["heat", "load", "mode"]

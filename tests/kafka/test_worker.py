@@ -8,7 +8,8 @@ from pathlib import Path
 from kafka import KafkaAdminClient
 
 from benchmarks.broker import free_port
-from tests.helpers import FOMOSTREAM, metric
+from fomostream.io.kafka.cluster import Cluster
+from tests.helpers import FIXTURES, FOMOSTREAM, metric
 from tests.kafka.helpers import readings
 
 
@@ -92,6 +93,23 @@ def test_state_that_disagrees_or_is_damaged_is_refused_and_kept(new_topic, rng):
     worker.stop()
     topic.produce([b".rubbish"], key=b"0", topic=f"fomostream.{topic.name}.state")
     assert "damaged" in topic.worker().failure()
+
+
+def test_a_snapshot_and_journal_of_format_1_open_whole(new_topic):
+    """The snapshot holds pump `a` near 20. Pump `b`, near 50, is in the journal alone."""
+    topic, saved = new_topic(), {path.name: path.read_bytes() for path in (FIXTURES / "kafka-state-1").iterdir()}
+    saved["head"] = saved["head"].replace(b"released-1", topic.name.encode())
+    Cluster(topic.servers, topic.name, f"{topic.name}.scores", f"fomostream.{topic.name}").prepare_topics()
+    for key, value in saved.items():
+        topic.produce([value], key=key.encode(), topic=f"fomostream.{topic.name}.state")
+    topic.produce([b"scored by the release"] * json.loads(saved["head"])["offset"])
+    topic.produce([{"pump": pump, "heat": heat} for pump, heat in (("a", 20), ("b", 50), ("a", 50), ("b", 20))])
+    worker = topic.worker("--key", "pump")
+    assert [output["is_outlier"] for output in topic.read(4)] == [False, False, True, True]
+    worker.stop()
+    topic.produce([{"pump": "b", "heat": 90}])
+    topic.worker("--key", "pump")
+    assert topic.read(5)[-1]["is_outlier"] is True
 
 
 def test_a_new_group_can_start_from_the_latest_offset(new_topic, rng):

@@ -24,11 +24,11 @@ def test_the_shipped_checkpoint_is_small_and_comes_from_the_default_recipe():
 
 def test_a_checkpoint_of_format_1_scores_as_it_did():
     table = np.sin(np.arange(900.0) ** 2).reshape(300, 3)
-    scores = Scorer(load_model(ROOT / "tests" / "fixtures" / "checkpoint-1.safetensors"), table[5:]).score(
+    scores = Scorer(load_model(ROOT / "tests" / "fixtures" / "checkpoint-1.safetensors"), table[5:]).logits(
         2 * table[:5]
     )
     np.testing.assert_allclose(
-        scores, json.loads((ROOT / "tests" / "fixtures" / "checkpoint-1.json").read_text()), atol=1e-3
+        np.logaddexp(0, scores), json.loads((ROOT / "tests" / "fixtures" / "checkpoint-1.json").read_text()), atol=1e-3
     )
 
 

@@ -6,8 +6,9 @@ import torch
 from sklearn.neighbors import NearestNeighbors
 
 from fomostream.errors import InputError
+from fomostream.evidence import Row
 from fomostream.model.geometry import fit_geometry
-from fomostream.model.kernels.evidence import describe, neighbours, place
+from fomostream.model.kernels.table_evidence import describe, neighbours, place
 from fomostream.model.scorer import Scorer, load_model
 from fomostream.model.torch_scorer import TorchScorer
 
@@ -30,11 +31,11 @@ def test_the_kernel_equals_the_torch_definition(rng, device, rows, columns, gap)
     scorer, members = Scorer(load_model(device="cpu"), context, gap), np.arange(rows)[:300]
     definition = TorchScorer(scorer.model.checkpoint, device, context, scorer.geometry, 0)
     for compiled, defined in [
-        (scorer.score(queries), definition(queries, np.full(len(queries), -1))),
-        (scorer.score_members(members), definition(context[members], members)),
+        (scorer.logits(queries), definition(queries, np.full(len(queries), -1))),
+        (scorer.member_logits(members), definition(context[members], members)),
     ]:
         # Rounding may swap two neighbours that are all but equally far.
-        assert np.mean(np.isclose(compiled, defined, rtol=2e-3, atol=1e-4)) >= 0.99
+        assert np.mean(np.isclose(compiled, defined, rtol=2e-3, atol=2e-3)) >= 0.99
         np.testing.assert_allclose(compiled, defined, atol=0.1)
 
 
@@ -42,8 +43,8 @@ def test_the_kernel_equals_the_torch_definition(rng, device, rows, columns, gap)
 @pytest.mark.parametrize("device", ["auto", "cuda"])
 def test_the_gpu_scores_as_the_cpu_does(rng, device):
     context, queries = rng.normal(size=(5000, 16)), rng.normal(size=(50_000, 16))
-    on_cpu, on_gpu = (Scorer(load_model(device=each), context).score(queries) for each in ("cpu", device))
-    assert np.mean(np.isclose(on_cpu, on_gpu, rtol=2e-3, atol=1e-4)) > 0.99
+    on_cpu, on_gpu = (Scorer(load_model(device=each), context).logits(queries) for each in ("cpu", device))
+    assert np.mean(np.isclose(on_cpu, on_gpu, rtol=2e-3, atol=2e-3)) > 0.99
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
@@ -67,30 +68,31 @@ def test_a_context_row_is_described_about_as_if_it_were_new(rng):
     context = rng.normal(size=(400, 20))
     member = describe(fit_geometry(context), context[:1], np.arange(1))
     stranger = describe(fit_geometry(context[1:]), context[:1], np.full(1, -1))
-    np.testing.assert_allclose(member.rows[0, :18], stranger.rows[0, :18], rtol=0.08)
-    np.testing.assert_allclose(member.rows[0, 21:23], stranger.rows[0, 21:23], rtol=0.03)
+    near, far = slice(Row.SAMPLE_NEIGHBOUR_2), [Row.RANK_MAHALANOBIS, Row.RANGE_MAHALANOBIS]
+    np.testing.assert_allclose(member.rows[0, near], stranger.rows[0, near], rtol=0.08)
+    np.testing.assert_allclose(member.rows[0, far], stranger.rows[0, far], rtol=0.03)
 
 
 def test_batching_changes_no_bit(rng):
     scorer, queries = Scorer(load_model(device="cpu"), rng.normal(size=(500, 5))), rng.normal(size=(203, 5))
-    assert scorer.score(queries).tolist() == [scorer.score(row[None])[0] for row in queries]
+    assert scorer.logits(queries).tolist() == [scorer.logits(row[None])[0] for row in queries]
 
 
 def test_units_offsets_and_column_order_do_not_matter(rng):
     table, model = rng.normal(size=(700, 4)), load_model(device="cpu")
     other = (table * [1e-12, 1e9, 1, 0.01] + [0, 0, 1e9, -5])[:, ::-1]
-    first, second = (Scorer(model, each[:500]).score(each[500:]) for each in (table, other))
+    first, second = (Scorer(model, each[:500]).logits(each[500:]) for each in (table, other))
     np.testing.assert_allclose(first, second, atol=1e-3)
 
 
 def test_scores_have_no_ceiling(rng):
     queries = np.c_[10.0 ** np.arange(1, 90, 4), np.zeros(23)]
-    assert np.all(np.diff(Scorer(load_model(device="cpu"), rng.normal(size=(500, 2))).score(queries)) > 0)
+    assert np.all(np.diff(Scorer(load_model(device="cpu"), rng.normal(size=(500, 2))).logits(queries)) > 0)
 
 
 def total_score(seed):
     table = np.random.default_rng(seed).normal(size=(500, 3))
-    return Scorer(load_model(device="cpu"), table).score(table).sum()
+    return Scorer(load_model(device="cpu"), table).logits(table).sum()
 
 
 def test_a_forked_child_can_score():

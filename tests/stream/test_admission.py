@@ -3,7 +3,7 @@ import pytest
 
 from fomostream.settings import Settings
 from fomostream.stream.engine import Engine
-from tests.helpers import flags, records, stream
+from tests.helpers import autoregressive, flags, records, stream
 
 
 @pytest.mark.parametrize(("columns", "shifted", "adapt_after"), [(1, 1, 1000), (8, 1, 1000), (8, 8, 1000), (4, 4, 200)])
@@ -18,15 +18,29 @@ def test_a_permanent_shift_is_flagged_at_once_and_then_becomes_normal(rng, colum
     assert len(results.promotions) == 1
 
 
-@pytest.mark.parametrize(("first", "every"), [(500, 50), (30, 100), (5, 20)])
 @pytest.mark.parametrize("columns", [1, 8])
-def test_a_recurring_spike_is_flagged_every_time_even_if_the_warm_up_held_some(rng, columns, first, every):
-    values = rng.normal(size=(12_000, columns))
-    values[first::every, 0] = 10
-    spikes = np.flatnonzero(values[:, 0] == 10)
+def test_a_spike_in_the_warm_up_does_not_hide_the_next(rng, columns):
+    values = rng.normal(size=(700, columns))
+    values[[130, 400, 600], 0] = 10
+    assert flags(values)[[400, 600]].all()
+
+
+@pytest.mark.parametrize("apart", [1, 5, 40, 300, 1500])
+def test_the_second_of_two_spikes_is_flagged_too(rng, apart):
+    values = rng.normal(size=(4000, 2))
+    values[[2000, 2000 + apart], 0] = 10
+    assert flags(values, alpha=0.001)[[2000, 2000 + apart]].all()
+
+
+@pytest.mark.parametrize("size", [6, 100, 1e6])
+@pytest.mark.parametrize("length", [1, 30, 600])
+@pytest.mark.parametrize("memory", [0, 0.9])
+def test_scores_come_down_within_a_few_dozen_records_of_a_fault_s_end(rng, size, length, memory):
+    values = autoregressive(rng, 3900, 3, memory)
+    values[3600 - length : 3600, 0] += size
     flagged = flags(values)
-    assert flagged[spikes[spikes >= 256]].all()
-    assert np.delete(flagged, spikes).mean() < 0.02
+    assert flagged[3600 - length : 3600].mean() > 0.9
+    assert flagged[3640:].mean() < 0.1
 
 
 def test_the_outer_steps_of_a_coarse_sensor_stay_in_the_context(rng):
@@ -57,7 +71,7 @@ def test_a_bad_cell_scores_finitely_and_does_not_poison_the_context(rng, bad, ro
 def test_identical_rows_are_never_flagged(row):
     results = stream(np.tile(row, (3000, 1)))
     assert np.isfinite(results.scores[256:]).all()
-    assert not results.reasons
+    assert not results.flags.any()
 
 
 @pytest.mark.parametrize(
@@ -69,12 +83,20 @@ def test_extreme_settings_still_score(rng, settings):
     assert np.isfinite(stream(values, **settings).scores[300:]).all()
 
 
-def test_the_history_stays_bounded_through_faults_and_new_regimes(rng):
+def test_the_reservoir_stays_bounded_through_faults_and_new_regimes(rng):
     engine, sizes = Engine(Settings(context_size=300, adapt_after=200)), []
     for step in range(100):
         values = rng.normal(size=(250, 2)) + 20 * (step // 10)
         values[100:200] += 100 * (step % 2)
         engine.process(records(values))
-        sizes.append(len(engine.history.values))
+        sizes.append(len(engine.reservoir.values))
     assert max(sizes) < 2000
     assert len(engine.context.members) <= 300
+
+
+def test_the_context_keeps_up_with_the_stream(rng):
+    engine = Engine(Settings())
+    for _ in range(40):
+        engine.process(records(rng.normal(size=(500, 2))))
+        assert engine.reservoir.size - engine.context.members[-1] < 1100
+    assert np.all(np.diff(engine.context.members) > 0)

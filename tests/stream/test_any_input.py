@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fomostream.schema.cells import encode_mappings
 from fomostream.settings import Settings
-from fomostream.stream.cells import encode_mappings
 from fomostream.stream.engine import Engine
 
 ROWS = 260

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.helpers import autoregressive, flags, stream
+from fomostream.settings import Settings
+from fomostream.stream.engine import Engine
+from tests.helpers import autoregressive, flags, records, stream
 
 
 def test_a_steady_stream_is_flagged_at_alpha_in_every_quarter(rng):
@@ -35,12 +37,45 @@ def daily(rng, period, drift=0.0):
         pytest.param(lambda rng: daily(rng, 288, drift=3), id="days in a season"),
     ],
 )
-def test_clean_streams_stay_under_three_times_alpha(rng, make):
-    assert flags(make(rng))[256:].mean() < 0.03
+def test_clean_streams_are_flagged_at_about_alpha(rng, make):
+    assert 0.003 < flags(make(rng))[256:].mean() < 0.03
+
+
+AWKWARD = {
+    "heavy tails": lambda rng, n: rng.standard_t(2.2, n),
+    "skewed": lambda rng, n: rng.lognormal(0, 1.3, n),
+    "slow": lambda rng, n: autoregressive(rng, n, 1, 0.985),
+    "counts at a changing rate": lambda rng, n: rng.poisson(np.exp(1.5 + 0.7 * autoregressive(rng, n, 1, 0.98))),
+    "a random walk": lambda rng, n: rng.normal(size=n).cumsum(),
+}
+
+
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_alpha_is_the_rate_on_awkward_streams(rng, kind):
+    p_values = stream(AWKWARD[kind](rng, 50_000)).p_values[5000:]
+    assert 0.005 < np.mean(p_values <= 0.01) < 0.02
+    assert 0.001 / 3 < np.mean(p_values <= 0.001) < 0.003
+
+
+@pytest.mark.parametrize("warmup", [2, 5, 20, 60])
+def test_a_tiny_context_knows_that_it_knows_little(rng, warmup):
+    p_values = np.array([stream(rng.normal(size=(400, 2)), warmup=warmup).p_values[warmup:] for _ in range(10)])
+    assert np.mean(p_values <= 0.01) < 0.025
+    assert np.mean(p_values[:, :20] <= 0.01) < 0.025
+    assert np.mean(p_values <= 0.2) > 0.08
+
+
+@pytest.mark.parametrize("temporal", ["auto", "off"])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_copies_of_known_good_rows_are_no_stranger_than_new_rows(rng, temporal, shuffled):
+    known, engine = rng.normal(size=(4000, 3)), Engine(Settings(temporal=temporal))
+    engine.start_from(records(known))
+    copies = rng.permutation(known) if shuffled else known
+    assert engine.process(records(copies[:1500])).flags.mean() < 0.02
 
 
 def test_alpha_changes_flags_but_not_scores(rng):
     values = rng.normal(size=(2000, 2))
     strict, lax = stream(values, alpha=0.001), stream(values, alpha=0.1)
     np.testing.assert_array_equal(strict.scores, lax.scores)
-    assert len(strict.reasons) < len(lax.reasons) / 10
+    assert strict.flags.sum() < lax.flags.sum() / 10

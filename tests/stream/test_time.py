@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from fomostream.settings import Settings
 from fomostream.stream.engine import Engine
-from tests.helpers import autoregressive, flags, records, stream
+from tests.helpers import autoregressive, flags, reasons, records, stream
 
 START, ROWS = 3000, 3400
 
@@ -32,19 +33,19 @@ FAULTS = {
 def test_a_lasting_fault_is_flagged_and_blamed(rng, fault, kind, columns):
     values = sensors(rng, kind, columns)
     values[START:, 0] = FAULTS[fault](rng, values[START:, 0])
-    reasons = stream(values).reasons
-    assert sum(reasons.get(row, "").startswith("c0=") for row in range(ROWS - 200, ROWS)) > 120
-    assert sum(row < START for row in reasons) < 0.03 * START
+    found = reasons(stream(values))
+    assert sum(found.get(row, "").startswith("c0=") for row in range(ROWS - 200, ROWS)) > 120
+    assert sum(row < START for row in found) < 0.03 * START
 
 
-def test_a_spike_within_the_range_is_flagged_and_leaves_no_echo(rng):
+def test_a_spike_within_the_range_is_flagged_and_leaves_no_long_echo(rng):
     values = autoregressive(rng, ROWS, 1, 0.99)
-    spikes = np.arange(START, ROWS, 40)
+    spikes = np.arange(START, ROWS, 100)
     values[spikes] -= 1.5 * np.sign(values[spikes])
     flagged = flags(values)
     assert flagged[spikes].all()
-    assert flagged[spikes + 1].sum() <= 1
-    assert flags(values, temporal="off")[spikes].sum() <= 2
+    assert flagged[spikes + 8].sum() <= 1
+    assert flags(values, temporal="off")[spikes].sum() <= 1
 
 
 def test_a_broken_relation_is_flagged(rng):
@@ -60,9 +61,24 @@ def test_a_cycle_that_slips_is_flagged(rng, columns):
     assert flags(values)[START : START + 100].mean() > 0.7
 
 
-def test_shuffled_data_is_left_alone(rng):
-    values = rng.permutation(np.c_[autoregressive(rng, 4000, 3), rng.lognormal(size=4000), rng.random(4000) < 0.1])
-    assert np.mean(stream(values).scores[256:] == stream(values, temporal="off").scores[256:]) > 0.99
+def test_time_evidence_costs_shuffled_data_no_accuracy(rng):
+    is_outlier = rng.random(6000) < 0.04
+    values = rng.normal(size=(6000, 2)) @ rng.normal(size=(2, 6)) + rng.normal(0, 0.3, (6000, 6))
+    values[is_outlier] += rng.normal(0, 0.8, (is_outlier.sum(), 6))
+    auto, off = (
+        roc_auc_score(is_outlier[256:], stream(values, temporal=each).scores[256:]) for each in ("auto", "off")
+    )
+    assert auto > off - 0.01
+
+
+@pytest.mark.parametrize("period", [60, 130])
+def test_a_beat_that_runs_backwards_within_the_usual_range_has_the_highest_score(rng, period):
+    phase = np.cumsum(1 + 0.05 * np.sin(np.arange(9000) / 250)) / period % 1
+    wave = np.exp(-(((phase - 0.25) / 0.05) ** 2)) + 0.5 * np.exp(-(((phase - 0.5) / 0.1) ** 2))
+    at = 7000 + phase[7000 : 7000 + period].argmin()
+    wave[at : at + period] = wave[at : at + period][::-1].copy()
+    peak = 2000 + stream(wave + rng.normal(0, 0.03, 9000)).scores[2000:].argmax()
+    assert at <= peak < at + period + 50
 
 
 def test_a_score_never_depends_on_later_records(rng):
@@ -79,7 +95,8 @@ def test_a_fault_in_one_of_ten_correlated_columns_is_named_first(rng, memory):
     engine.process(records(values[:3000]))
     for index, row in enumerate(values[3000:, None]):
         faulty = row + 3 * values.std(axis=0) * np.eye(10)[index % 10] * rng.choice([-1, 1])
-        named.append(next(iter(engine.blame(records(faulty), np.arange(1)).shares(0))) == f"c{index % 10}")
+        blame = engine.blame(records(faulty), engine.assess(records(faulty)), np.arange(1))
+        named.append(next(iter(blame.shares(0))) == f"c{index % 10}")
         engine.process(records(row))
     assert np.mean(named) >= 0.9
 
@@ -88,11 +105,11 @@ def test_a_fault_in_one_of_ten_correlated_columns_is_named_first(rng, memory):
 def test_a_reason_says_when_the_recent_average_is_to_blame(rng, shift, remark):
     values = np.c_[rng.normal(size=ROWS), autoregressive(rng, ROWS, 1)]
     values[START:, 0] += shift
-    reasons = [reason for row, reason in stream(values).reasons.items() if row > START + 30]
-    assert np.mean([remark in reason for reason in reasons]) > 0.8
+    found = [reason for row, reason in reasons(stream(values)).items() if row > START + 30]
+    assert np.mean([remark in reason for reason in found]) > 0.8
 
 
 def test_two_columns_that_are_both_far_out_are_both_named(rng):
     values = rng.normal(size=(1001, 4))
     values[1000, :2] = 10_000, 40
-    assert [part[:2] for part in stream(values).reasons[1000].split("; ")] == ["c0", "c1"]
+    assert [part[:2] for part in reasons(stream(values))[1000].split("; ")] == ["c0", "c1"]

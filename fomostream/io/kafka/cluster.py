@@ -48,6 +48,8 @@ _STATE_TOPIC = {"cleanup.policy": "compact", "segment.bytes": str(32 * 2**20), "
 
 @dataclass(frozen=True)
 class Cluster:
+    """A run's topics and client settings, and the clients made from them."""
+
     servers: str
     topic: str
     output_topic: str

@@ -14,7 +14,8 @@ from kafka.errors import KafkaTimeoutError
 
 from fomostream.errors import InputError
 from fomostream.io.kafka.cluster import Cluster
-from fomostream.stream import state
+from fomostream.state import streams as state
+from fomostream.state.container import FORMAT
 from fomostream.stream.keyed import Batch, Streams
 
 HEAD = b"head"
@@ -27,6 +28,8 @@ MORE, LAST = b"+", b"."
 
 
 class StateLog:
+    """Restores and records one partition's streams. A worker owns one for each."""
+
     def __init__(self, cluster: Cluster, partition: int, streams: Streams) -> None:
         self.cluster, self.partition, self.streams = cluster, partition, streams
         # The next input offset, once a record has been scored.
@@ -68,7 +71,7 @@ class StateLog:
         for unused in range(self._slots, slots_before):
             yield b"%d" % unused, None
         self.offset = offset
-        head = {"format": state.FORMAT, "topic": self.cluster.topic, "offset": offset, "slots": self._slots}
+        head = {"format": FORMAT, "topic": self.cluster.topic, "offset": offset, "slots": self._slots}
         yield HEAD, json.dumps(head).encode()
 
     def _read(self, keep_waiting: Callable[[], bool]) -> dict[bytes, bytes | None]:
@@ -93,7 +96,7 @@ class StateLog:
             version, topic, self.offset, self._slots = (head[name] for name in ("format", "topic", "offset", "slots"))
         except (ValueError, KeyError, TypeError):
             raise InputError("its head is missing or damaged") from None
-        if version > state.FORMAT:
+        if version > FORMAT:
             raise InputError(f"it has format {version}, which needs a newer fomostream")
         if topic != self.cluster.topic:
             raise InputError(f"it belongs to the input topic {topic!r}")

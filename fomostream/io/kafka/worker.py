@@ -21,7 +21,7 @@ from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, Offse
 
 from fomostream.errors import InputError
 from fomostream.io.fields import ADDED
-from fomostream.io.json_format import SOURCE, JsonFormat, render_open
+from fomostream.io.json_format import FIELD_MEMORY, SOURCE, JsonFormat, render_open
 from fomostream.io.kafka.cluster import Cluster
 from fomostream.io.kafka.monitor import monitor
 from fomostream.io.kafka.state_log import StateLog
@@ -30,20 +30,22 @@ from fomostream.io.lines import decode, within_limit
 from fomostream.io.names import NameCheck
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.tally import Tally
-from fomostream.stream.engine import Results
 from fomostream.stream.keyed import Streams
-from fomostream.stream.rehearsal import rehearse
+from fomostream.stream.preload import preload_kernels
+from fomostream.stream.results import Results
 
 log = logging.getLogger(__name__)
 
 POLL_MS = 500
-BATCH_RECORDS = 8192
+BATCH_RECORDS = FIELD_MEMORY
 RETRY_SECONDS = 1.0
 # Inside Kubernetes's default grace period of 30 seconds.
 STOP_SECONDS = 20.0
 
 
 class Worker(ConsumerRebalanceListener):
+    """One member of a consumer group, with the state of the partitions that it holds."""
+
     def __init__(self, cluster: Cluster, new_streams: Callable[[], Streams], tally: Tally) -> None:
         self.cluster, self.new_streams, self.tally = cluster, new_streams, tally
         blank = new_streams()
@@ -60,7 +62,7 @@ class Worker(ConsumerRebalanceListener):
             self.output_partitions = self.cluster.prepare_topics()
         except (errors.KafkaError, OSError, ValueError) as error:
             raise error if isinstance(error, InputError) else InputError(self.cluster.explain(error)) from None
-        rehearse(self.settings)
+        preload_kernels(self.settings)
         self.tally.lag = {}
         watching = (self.cluster, self.tally, lambda: dict(self.positions), self.stopping)
         threading.Thread(target=monitor, args=watching, daemon=True).start()

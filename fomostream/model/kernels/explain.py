@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fomostream.model.kernels.compiler import compiled
-from fomostream.model.kernels.evidence import condition, neighbours, place
+from fomostream.compiled.compiler import compiled
+from fomostream.model.kernels.table_evidence import condition, neighbours, place
 from fomostream.model.layout import METRICS, NEIGHBOURS, Geometry, Marginals
 
 REPAIRS = 3

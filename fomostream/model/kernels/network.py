@@ -1,4 +1,4 @@
-"""Evidence to scores: the compiled twin of `RouterPFN.forward`, for a context that `kernels.encoding` has encoded."""
+"""Table evidence to logits: the compiled twin of `RouterPFN.forward`, after `kernels.encoding`."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.typed import List
 
-from fomostream.model.kernels.compiler import compiled
-from fomostream.model.kernels.evidence import describe
-from fomostream.model.kernels.lanes import LANES, fma, largest, load, maximum, splat, sqrt, store, total
-from fomostream.model.kernels.product import affine
+from fomostream.compiled.compiler import compiled
+from fomostream.compiled.lanes import LANES, fma, largest, load, maximum, splat, sqrt, store, total
+from fomostream.compiled.product import affine
+from fomostream.evidence import CELL_EVIDENCE, ROW_EVIDENCE
+from fomostream.model.kernels.layers import NORM_EPSILON
 from fomostream.model.kernels.search import GROUP
-from fomostream.model.layout import COLUMN_EVIDENCE, ROW_EVIDENCE, Evidence, Geometry
-
-NORM_EPSILON = 1e-5
+from fomostream.model.kernels.table_evidence import describe
+from fomostream.model.layout import Evidence, Geometry
 
 
 class Pooling(NamedTuple):
     """Shapes: h column features, p padded columns."""
 
-    weights: np.ndarray  # (h, COLUMN_EVIDENCE)
+    weights: np.ndarray  # (h, CELL_EVIDENCE)
     bias: np.ndarray  # (h, p)
     gain: np.ndarray  # (h, p): 0 in the padding
     row_unit: np.ndarray  # (ROW_EVIDENCE,)
@@ -48,16 +48,15 @@ def bundle(geometry: Geometry, network: Network) -> Any:
 
 
 @compiled
-def score_rows(bundled: Any, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+def row_logits(bundled: Any, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
     geometry, network = bundled[0]
-    scores = np.empty(len(rows))
+    logits = np.empty(len(rows))
     for start in range(0, len(rows), GROUP):
         evidence = describe(geometry, rows[start : start + GROUP], own[start : start + GROUP])
-        logits = _logits(network, pool(network.pooling, evidence))
-        for row in range(len(logits)):
-            logit = float(logits[row, 0]) + float(evidence.beyond[row])
-            scores[start + row] = max(logit, 0) + math.log1p(math.exp(-abs(logit)))
-    return scores
+        outputs = _logits(network, pool(network.pooling, evidence))
+        for row in range(len(outputs)):
+            logits[start + row] = float(outputs[row, 0]) + float(evidence.beyond[row])
+    return logits
 
 
 @compiled
@@ -73,7 +72,7 @@ def pool(pooling: Pooling, evidence: Evidence) -> np.ndarray:
             sums = peaks = splat(0)
             for start in range(0, width, LANES):
                 value = load(pooling.bias, (feature, start))
-                for kind in range(COLUMN_EVIDENCE):
+                for kind in range(CELL_EVIDENCE):
                     value = fma(pooling.weights[feature, kind], load(evidence.columns, (row, kind, start)), value)
                 value = maximum(value, 0) * load(pooling.gain, (feature, start))
                 sums, peaks = sums + value, maximum(peaks, value)

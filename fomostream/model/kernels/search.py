@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fomostream.model.kernels.compiler import compiled
-from fomostream.model.kernels.lanes import LANES, at_most, count_bits, load, minimum, splat, store
-from fomostream.model.kernels.product import affine
+from fomostream.compiled.compiler import compiled
+from fomostream.compiled.lanes import LANES, at_most, count_bits, load, minimum, splat, store
+from fomostream.compiled.product import affine
 from fomostream.model.layout import NEIGHBOURS
 
 # Rows searched together: they share each pass over the context, and their distances still fit the L2 cache.

@@ -1,0 +1,143 @@
+"""All the evidence that the network is given, by name. A checkpoint records the VERSION that it was trained on.
+
+Version 1 is the table evidence alone: `Cell` and `Row`. Version 2 adds the time evidence, `Statistic`.
+"""
+
+from enum import IntEnum, auto
+
+VERSION = 2
+# Columns predict each other within blocks of this many, so that cost stays linear in the column count.
+BLOCK = 128
+# A constant column has no spread to measure by, so a change is measured against this share of its value.
+CONSTANT_SCALE = 0.01
+
+
+class Slots(IntEnum):
+    """Positions in an array, in the order of their declaration."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[int]) -> int:
+        return count
+
+
+class Cell(Slots):
+    """How a cell sits among the context rows. RANK is the rank-Gaussian metric, and RANGE the range-scaled one."""
+
+    QUANTILE_ABOVE = auto()  # its normal quantile, if that is positive
+    QUANTILE_BELOW = auto()
+    STANDARD_SCORE = auto()
+    RARITY = auto()  # of its exact value
+    NARROW_GAP = auto()  # how far it is to the second nearest value
+    WIDE_GAP = auto()  # and to a sixteenth of them
+    RANK_RESIDUAL = auto()  # from the row's neighbours, against what is usual
+    RANK_LOCAL_RESIDUAL = auto()  # the same, against these neighbours' own spread
+    RANK_CLOSEST = auto()  # its gap to the closest of them
+    RANGE_RESIDUAL = auto()
+    RANGE_LOCAL_RESIDUAL = auto()
+    RANGE_CLOSEST = auto()
+    RANK_ERROR = auto()  # when predicted from the other columns, about the context's mean
+    RANGE_ERROR = auto()
+    RANK_LOCAL_ERROR = auto()  # the same, about the neighbours' mean
+    RANGE_LOCAL_ERROR = auto()
+
+
+class Row(Slots):
+    """How a whole row sits among the context rows."""
+
+    RANK_NEIGHBOUR_1 = auto()  # the distance to its nearest neighbour
+    RANK_NEIGHBOUR_2 = auto()
+    RANK_NEIGHBOUR_4 = auto()
+    RANK_NEIGHBOUR_8 = auto()
+    RANK_NEIGHBOUR_16 = auto()
+    RANK_RESIDUAL = auto()  # the distance from its neighbours' mean
+    RANK_SPREAD = auto()  # of its neighbours
+    RANK_MANHATTAN = auto()  # to the nearest four
+    RANK_FROM_MEAN = auto()
+    RANGE_NEIGHBOUR_1 = auto()
+    RANGE_NEIGHBOUR_2 = auto()
+    RANGE_NEIGHBOUR_4 = auto()
+    RANGE_NEIGHBOUR_8 = auto()
+    RANGE_NEIGHBOUR_16 = auto()
+    RANGE_RESIDUAL = auto()
+    RANGE_SPREAD = auto()
+    RANGE_MANHATTAN = auto()
+    RANGE_FROM_MEAN = auto()
+    SAMPLE_NEIGHBOUR_2 = auto()  # among a sample of the context, for a wider view
+    SAMPLE_NEIGHBOUR_8 = auto()
+    SAMPLE_NEIGHBOUR_16 = auto()
+    RANK_MAHALANOBIS = auto()
+    RANGE_MAHALANOBIS = auto()
+    RANK_LOCAL_MAHALANOBIS = auto()
+    RANGE_LOCAL_MAHALANOBIS = auto()
+
+
+class Statistic(Slots):
+    """What the past says about a cell. A number in a name is how many records it averages over.
+
+    The network gets each one twice: as placed against the bulk of the context, and against its tail.
+    """
+
+    LEVEL = auto()
+    LEVEL_4 = auto()
+    LEVEL_16 = auto()
+    LEVEL_64 = auto()
+    CHANGE_1 = auto()  # the value less the median of the last three
+    CHANGE_1_16 = auto()  # the value less LEVEL_16
+    CHANGE_4_16 = auto()
+    CHANGE_16_64 = auto()
+    LOCAL_LEVEL = auto()  # against the mean and the spread of the last 128 records
+    LOCAL_LEVEL_4 = auto()
+    ROUGHNESS_4 = auto()  # the size of the steps
+    ROUGHNESS_32 = auto()
+    STUCK = auto()  # for how long the value has not changed
+    FORECAST_ERROR = auto()  # from a linear forecast
+    FORECAST_MISS_8 = auto()  # a miss is the size of an error
+    LOCAL_ERROR = auto()  # those two, against the misses of the last 64 records
+    LOCAL_MISS_8 = auto()
+    ANALOGUE_ERROR = auto()  # from what came next after the best match for the last few records
+    ANALOGUE_MISS_8 = auto()  # the same, for the last few dozen
+    SEASON_ERROR = auto()  # from the median of the last three periods
+    SEASON_ERROR_8 = auto()
+    SEASON_ERROR_32 = auto()
+    RELATION_ERROR = auto()  # when predicted from the other columns
+    RELATION_ERROR_16 = auto()
+    # The distance from the last records to the stretch that they match best. It is the same for a row's cells.
+    CONTEXT_MATCH_1 = auto()
+    CONTEXT_MATCH_FEW = auto()
+    CONTEXT_MATCH_DOZENS = auto()
+    # The same among all earlier records, faults and the very latest included.
+    ANY_MATCH_FEW = auto()
+    ANY_MATCH_DOZENS = auto()
+
+
+class Trait(Slots):
+    """How one statistic of one column behaves across the context. The routers read these."""
+
+    SPREAD = auto()
+    TAIL_WEIGHT = auto()  # the tails' reach over the bulk's
+    TAIL_EVENNESS = auto()  # the reach of a typical stretch of the context over the tails'
+    SKEW = auto()
+    DRIFT = auto()  # from the older half of the context to the newer
+    LATE_DRIFT = auto()  # of the last eighth
+    WANDER = auto()  # how much further it may go than it has been
+    MEMORY = auto()  # how alike it is from one sampled record to the next
+    ROWS = auto()
+    COLUMNS = auto()
+
+
+# For these, a low value is no sign of a fault.
+ONLY_HIGH = [
+    Statistic.ROUGHNESS_4,
+    Statistic.STUCK,
+    Statistic.FORECAST_MISS_8,
+    Statistic.LOCAL_MISS_8,
+    Statistic.ANALOGUE_MISS_8,
+    *list(Statistic)[Statistic.CONTEXT_MATCH_1 :],
+]
+
+# These grow by themselves as a column wanders away from where it has been, however steady they were in the context.
+LEVEL_BOUND = list(Statistic)[Statistic.ANALOGUE_ERROR : Statistic.CONTEXT_MATCH_1]
+
+# Compiled code cannot take the length of an enum.
+CELL_EVIDENCE, ROW_EVIDENCE, STATISTICS = len(Cell), len(Row), len(Statistic)
+TIME_EVIDENCE = 2 * STATISTICS

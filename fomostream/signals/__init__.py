@@ -1,0 +1,1 @@
+"""Numbers to time evidence: what the past says about each cell."""

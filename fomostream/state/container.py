@@ -1,0 +1,50 @@
+"""The container of all that is saved: a JSON header and arrays, with a version and a checksum, as safetensors."""
+
+import json
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from fomostream.errors import InputError
+
+FORMAT = 2
+
+Arrays = dict[str, np.ndarray]
+
+
+class Saved(NamedTuple):
+    """What a container held, and the format that it was written in."""
+
+    version: int
+    header: dict[str, Any]
+    arrays: Arrays
+
+
+def pack(header: dict[str, Any], arrays: Arrays) -> bytes:
+    arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)} | arrays
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    return safetensors.numpy.save(arrays | {"format": np.array([FORMAT]), "checksum": np.array([_checksum(arrays)])})
+
+
+def unpack(blob: bytes) -> Saved:
+    try:
+        arrays = safetensors.numpy.load(blob)
+        version = arrays.pop("format").item()
+        if version > FORMAT:
+            raise InputError(f"it has format {version}, which needs a newer fomostream")
+        checksum = arrays.pop("checksum").item()
+    except (SafetensorError, KeyError) as error:
+        raise InputError(f"it is damaged, or is not fomostream state ({error})") from None
+    if version < 1 or checksum != _checksum(arrays):
+        raise InputError("it is damaged: its checksum does not match")
+    return Saved(version, json.loads(arrays.pop("header").tobytes()), arrays)
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name, array in sorted(arrays.items()):
+        checksum = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), checksum))
+    return checksum

@@ -1,0 +1,29 @@
+"""Bring what an earlier release saved up to today's format."""
+
+from typing import Any
+
+import numpy as np
+
+from fomostream.signals.matching import MATCHES
+from fomostream.state.container import Arrays
+from fomostream.stream.reservoir import Status
+
+# Format 1 told the rows of the context from those that would join it at the next refresh.
+IN_CONTEXT_1 = 2
+
+
+def from_format_1(entry: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """Every row and verdict is kept. Scores are of another model, so the context's rows are scored again."""
+    marks, standing, p_values = entry["marks"], arrays["standing"], arrays["p_values"].copy()
+    size, fitted = len(standing), marks["reviewed"] if marks["fitted"] else 0
+    if fitted:
+        # These had no p-value yet.
+        p_values[fitted:] = np.nan
+    upgraded = {
+        "logits": np.full(size, np.nan),
+        "p_values": p_values,
+        "matches": np.full((size, MATCHES), np.nan, np.float32),
+        "status": np.where(standing == IN_CONTEXT_1, Status.ADMITTED, standing).astype(np.int8),
+    }
+    marks = {"next_refresh": marks["next_review"], "fitted": fitted}
+    return entry | {"marks": marks, "model": None}, arrays | upgraded

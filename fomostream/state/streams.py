@@ -1,0 +1,78 @@
+"""Streams and batches as bytes, for folders, Kafka and pickles alike. docs/state.md describes the format."""
+
+from collections import defaultdict
+from typing import Any
+
+from fomostream.errors import InputError
+from fomostream.schema.cells import Records
+from fomostream.settings import Settings
+from fomostream.state.container import Arrays, Saved, pack, unpack
+from fomostream.state.engines import dump_engine, load_engine
+from fomostream.state.migrations import from_format_1
+from fomostream.stream.engine import Engine
+from fomostream.stream.keyed import Batch, Streams
+
+# Settings that decide which rows are stored, or what they mean. The others may change between runs.
+BINDING = ("context_size", "warmup", "adapt_after", "temporal", "seed", "columns", "ignore", "key", "feedback_column")
+
+
+def dump_streams(streams: Streams) -> bytes:
+    return dump_engines(streams.engines, _binding(streams))
+
+
+def restore_streams(streams: Streams, blob: bytes) -> None:
+    saved = unpack(blob)
+    for name, now in _binding(streams).items():
+        if (then := saved.header["settings"][name]) != now:
+            raise InputError(
+                f"it was saved with --{name.replace('_', '-')} {_shown(then)}, and this run has {_shown(now)}"
+            )
+    streams.engines = _engines(saved, streams.settings)
+
+
+def dump_engines(engines: dict[str, Engine], settings: dict[str, Any]) -> bytes:
+    described = []
+    arrays: Arrays = {}
+    for index, (key, engine) in enumerate(engines.items()):
+        entry, own = dump_engine(engine)
+        described.append({"key": key, **entry})
+        arrays |= {f"{index}.{name}": array for name, array in own.items()}
+    return pack({"settings": settings, "streams": described}, arrays)
+
+
+def load_engines(blob: bytes, settings: Settings) -> dict[str, Engine]:
+    return _engines(unpack(blob), settings)
+
+
+def dump_batch(batch: Batch) -> bytes:
+    """For a journal: state, plus the batches since, is the same state as if it had been saved after them."""
+    names, values, labels = batch.records
+    header = {"names": names, "labels": list(labels.items()), "keys": batch.keys, "rejected": list(batch.rejected)}
+    return pack(header, {"values": values})
+
+
+def load_batch(blob: bytes) -> Batch:
+    _, header, arrays = unpack(blob)
+    records = Records(tuple(header["names"]), arrays["values"], dict(header["labels"]))
+    return Batch(records, header["keys"], dict.fromkeys(header["rejected"], ""))
+
+
+def _engines(saved: Saved, settings: Settings) -> dict[str, Engine]:
+    by_index: dict[int, Arrays] = defaultdict(dict)
+    for full_name, array in saved.arrays.items():
+        index, name = full_name.split(".")
+        by_index[int(index)][name] = array
+    engines = {}
+    for position, entry in enumerate(saved.header["streams"]):
+        entry, arrays = from_format_1(entry, by_index[position]) if saved.version == 1 else (entry, by_index[position])
+        engines[entry["key"]] = load_engine(entry, arrays, settings)
+    return engines
+
+
+def _binding(streams: Streams) -> dict[str, Any]:
+    settings = vars(streams.settings) | vars(streams.routing)
+    return {name: sorted(value) if isinstance(value := settings[name], tuple) else value for name in BINDING}
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value in (None, []) else ",".join(value) if isinstance(value, list) else str(value)

@@ -1,0 +1,85 @@
+"""All that a stream is scored by from one refresh to the next: a record goes through these steps in this order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fomostream.compiled.threads import single_threaded_blas
+from fomostream.model.scorer import Model
+from fomostream.settings import Settings
+from fomostream.signals.timeline import REFRESH_EVERY, Cursor
+from fomostream.stream import admission
+from fomostream.stream.calibration import Calibration, softplus
+from fomostream.stream.context import Context, Reading
+from fomostream.stream.feedback import Feedback
+from fomostream.stream.overrides import Overrides
+from fomostream.stream.reservoir import Reservoir, Status
+from fomostream.stream.verdicts import Verdicts
+
+# Of the members that have no logit from their arrival, this many of the latest are scored for calibration.
+RESCORED_ROWS = 2048
+
+
+class Assessment(NamedTuple):
+    """Some consecutive records, scored but not yet learned."""
+
+    scores: np.ndarray
+    p_values: np.ndarray
+    reading: Reading
+
+
+class Baseline:
+    """A context, the overrides and a calibration. It is made from what `reservoir` and `verdicts` held at the last
+    refresh, so saved state gives the same baseline. It fills in what the reservoir lacks of its members' logits.
+    """
+
+    def __init__(self, reservoir: Reservoir, verdicts: Verdicts, settings: Settings, model: Model) -> None:
+        self.reservoir, self.settings, self.model = reservoir, settings, model
+        untimed = np.flatnonzero(np.isnan(reservoir.matches[: reservoir.fitted, 0]))
+        with single_threaded_blas():
+            self.feedback = feedback = Feedback.of(reservoir, verdicts, settings)
+            self.context = Context(reservoir, reservoir.fitted, settings, model, feedback.trusted if feedback else None)
+            if self.context.timeline:
+                # What a row scored without time evidence, while the context was tiny, says nothing of scores to come.
+                reservoir.logits[untimed] = np.nan
+            latest = self.context.members[-RESCORED_ROWS:]
+            if len(unscored := latest[np.isnan(reservoir.logits[latest])]):
+                reservoir.logits[unscored] = self.context.reread(unscored)
+            self._calibrate()
+
+    def assess(self, rows: np.ndarray, cursor: Cursor | None) -> Assessment:
+        reading = self.context.read(rows, cursor)
+        logits = self.overrides.apply(reading.logits, rows, reading.novel, self.calibration)
+        return Assessment(softplus(logits), self.calibration.p_values(logits), reading)
+
+    def like_faults(self, places: np.ndarray) -> np.ndarray:
+        """Whether each of these rows of the reservoir is like a confirmed fault."""
+        return (
+            self.feedback.match(self.reservoir.values[places]).fault if self.feedback else np.zeros(len(places), bool)
+        )
+
+    def hold_out_latest(self) -> None:
+        """Score the last third of a first context against the rows before it, as if they had just arrived.
+
+        Scored against each other, the rows of a series look more usual than new ones will.
+        """
+        members, reservoir = self.context.members, self.reservoir
+        if not self.context.timeline:
+            return
+        places = members[-min(len(members) // 3, REFRESH_EVERY) :]
+        with single_threaded_blas():
+            earlier = Context(reservoir, places[0], self.settings, self.model)
+            if earlier.timeline:
+                logits = earlier.read(reservoir.rows[places[0] :], earlier.start).logits
+                reservoir.logits[places] = logits[places - places[0]]
+                self._calibrate()
+
+    def _calibrate(self) -> None:
+        reservoir = self.reservoir
+        normal = reservoir.where(Status.ADMITTED)
+        normal = normal[~np.isnan(reservoir.logits[normal])]
+        logits = reservoir.logits[normal]
+        self.overrides = Overrides(self.feedback, float(logits.std()))
+        if self.feedback:
+            logits = self.overrides.boosted(logits, reservoir.values[normal])
+        self.calibration = Calibration(logits, admission.held_back(reservoir), self.context.usual_logit)

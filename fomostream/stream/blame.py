@@ -1,0 +1,130 @@
+"""Put an outlier down to the user's own columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fomostream.evidence import STATISTICS
+from fomostream.evidence import Statistic as S
+from fomostream.model.kernels.explain import explain
+from fomostream.schema.cells import as_given
+from fomostream.schema.features import Features, category_values
+from fomostream.signals.scales import tails_out
+from fomostream.signals.timeline import Timeline
+from fomostream.stream.context import Context
+from fomostream.stream.results import Cause, Symptom
+
+MOST_NAMED = 3
+# Further columns are named if they have this much of the first one's blame, or as much as a novel cell.
+WORTH_NAMING = 0.4
+# Blame is in squared standard deviations. A novel cell counts as 20 of them, and the reach of a tail as 3.
+NOVEL_BLAME, TAIL_BLAME = 400.0, 9.0
+
+# The statistics that are a value less what it should have been, and those that only say how a column has behaved
+# lately.
+# Relations are left to the table evidence, which can tell a bad column from those that it drags along.
+ERRORS = [S.FORECAST_ERROR, S.SEASON_ERROR, S.ANALOGUE_ERROR]
+SYMPTOMS = {
+    S.LEVEL_16: (Symptom.LOW, Symptom.HIGH),
+    S.LEVEL_64: (Symptom.LOW, Symptom.HIGH),
+    S.SEASON_ERROR_8: (Symptom.LOW, Symptom.HIGH),
+    S.ROUGHNESS_32: (Symptom.STUCK, Symptom.NOISY),
+    S.STUCK: (Symptom.STUCK, Symptom.STUCK),
+    S.ANALOGUE_MISS_8: (Symptom.PATTERN, Symptom.PATTERN),
+}
+_SYMPTOMS = np.array(list(SYMPTOMS.values()))
+
+
+class Finding(NamedTuple):
+    """Arrays are (rows, columns)."""
+
+    amounts: np.ndarray
+    seen: np.ndarray
+    expected: np.ndarray
+    symptoms: np.ndarray
+
+
+@dataclass
+class Blame:
+    """How much each column is to blame in each of some rows."""
+
+    names: list[str]
+    finding: Finding
+
+    def shares(self, row: int) -> dict[str, float]:
+        amounts = self.finding.amounts[row] + 1e-12
+        return {self.names[j]: float(amounts[j] / amounts.sum()) for j in np.argsort(-amounts, kind="stable")}
+
+    def causes(self, labels: Mapping[float, str]) -> list[list[Cause]]:
+        worst = np.argsort(-self.finding.amounts, axis=1, kind="stable")[:, :MOST_NAMED]
+        parts = (np.take_along_axis(array, worst, 1).tolist() for array in self.finding)
+        return [
+            [
+                Cause(self.names[column], as_given(seen, labels), as_given(expected, labels), Symptom(symptom))
+                for column, amount, seen, expected, symptom in zip(*row, strict=True)
+                if amount >= min(WORTH_NAMING * row[1][0], NOVEL_BLAME)
+            ]
+            for row in zip(worst.tolist(), *parts, strict=True)
+        ]
+
+
+def blame(context: Context, rows: np.ndarray, statistics: np.ndarray | None) -> Blame:
+    """`statistics` are those of the `rows`, if the context has a timeline."""
+    features = context.features
+    amounts, wanted = explain(context.scorer.geometry, features.table(rows).features)
+    numbers = _blame_numbers(features, rows, amounts, wanted)
+    if context.timeline and statistics is not None:
+        numbers = _with_the_past(numbers, context.timeline, statistics)
+    parts = [
+        numbers._replace(expected=features.possible(numbers.expected, numbers.seen)),
+        *_blame_categories(features, rows, amounts, wanted),
+    ]
+    names = features.numeric + [category.name for category in features.categories]
+    return Blame(names, Finding(*(np.column_stack(arrays) for arrays in zip(*parts, strict=True))))
+
+
+def _blame_numbers(features: Features, rows: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> Finding:
+    d, absent = len(features.numeric), np.isnan(features.numbers(rows))
+    for_gaps = np.where(features.missing_slots >= 0, amounts[:, features.missing_slots], NOVEL_BLAME * absent)
+    expected = np.where(absent, features.fill, wanted[:, :d])
+    return Finding(amounts[:, :d] + for_gaps, rows[:, features.sources], expected, np.full(absent.shape, Symptom.VALUE))
+
+
+def _with_the_past(table: Finding, timeline: Timeline, statistics: np.ndarray) -> Finding:
+    """Add the blame of each column's worst statistic. Where that is the larger, it also says what is wrong."""
+    out = tails_out(timeline.scales, statistics)[:, :STATISTICS, : timeline.d]
+    errors, lately = np.abs(out[:, ERRORS]), out[:, list(SYMPTOMS)]
+    by_error, by_symptom = TAIL_BLAME * errors.max(axis=1) ** 2, TAIL_BLAME * np.abs(lately).max(axis=1) ** 2
+    # The best guess comes from the error that is usually the least.
+    best = np.argmax(
+        np.where(errors >= 0.5 * errors.max(axis=1, keepdims=True), timeline.sharpness(ERRORS), -1), axis=1
+    )
+    error = np.take_along_axis(statistics[:, ERRORS, : timeline.d], best[:, None], 1)[:, 0]
+    guess = timeline.centre + timeline.spread * (statistics[:, S.LEVEL, : timeline.d] - error)
+    worst = np.abs(lately).argmax(axis=1)
+    symptoms = _SYMPTOMS[worst, (np.take_along_axis(lately, worst[:, None], 1)[:, 0] > 0).astype(int)]
+    lasting = by_symptom > np.maximum(table.amounts, by_error)
+    expected = np.where(np.maximum(by_error, by_symptom) > table.amounts, guess, table.expected)
+    return Finding(
+        table.amounts + np.maximum(by_error, by_symptom),
+        table.seen,
+        expected,
+        np.where(lasting, symptoms, Symptom.VALUE),
+    )
+
+
+def _blame_categories(features: Features, rows: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> list[Finding]:
+    parts = []
+    for _, source, known, slots in features.categories:
+        seen = rows[:, source]
+        matches = category_values(seen)[:, None] == known
+        # A category is only blamed for not being something else, so expect the likeliest other value.
+        others = np.where(matches[:, : slots.stop - slots.start], -np.inf, wanted[:, slots])
+        expected = known[others.argmax(axis=1)]
+        total = amounts[:, slots].sum(axis=1) + NOVEL_BLAME * ~matches.any(axis=1)
+        parts.append(
+            Finding(total, seen, np.where(expected == -np.inf, np.nan, expected), np.full(len(rows), Symptom.VALUE))
+        )
+    return parts

@@ -1,0 +1,94 @@
+"""A refresh judges the records that have waited, and makes the next baseline. It comes at a record count, so results do
+not depend on how records are batched.
+"""
+
+import numpy as np
+
+from fomostream.model.scorer import Model
+from fomostream.settings import Settings
+from fomostream.signals.timeline import refresh_interval
+from fomostream.stream import admission
+from fomostream.stream.baseline import Baseline
+from fomostream.stream.recurrence import recurring
+from fomostream.stream.reservoir import Reservoir, Status
+from fomostream.stream.verdicts import Verdicts
+
+FEWEST_ROWS = 2
+# A full context serves for up to this many intervals while the stream stays steady.
+STEADY_INTERVALS = 2
+
+
+class Refresher:
+    """The one writer of the statuses in an engine's reservoir, and of when its next refresh is due."""
+
+    def __init__(self, reservoir: Reservoir, verdicts: Verdicts, settings: Settings, model: Model) -> None:
+        self.reservoir, self.verdicts, self.settings, self.model = reservoir, verdicts, settings, model
+
+    def first(self, screen: bool) -> Baseline:
+        """From all the records so far. `screen` them unless they are known to be good."""
+        reservoir = self.reservoir
+        reservoir.status[: reservoir.size] = Status.ADMITTED
+        baseline = self._renewed()
+        if screen and len(faults := admission.screen(reservoir)):
+            reservoir.status[faults] = Status.EXCLUDED
+            reservoir.forget_arrivals(reservoir.where(Status.ADMITTED))
+            baseline = self._renewed()
+        baseline.hold_out_latest()
+        return baseline
+
+    def postpone(self, baseline: Baseline) -> bool:
+        """Put off the refresh that is due, if the context is full and nothing has happened. Return whether it was."""
+        reservoir, size = self.reservoir, len(baseline.context.members)
+        recent = reservoir.size - reservoir.fitted <= (STEADY_INTERVALS - 1) * self._interval(size)
+        if postponed := size == self.settings.context_size and recent and admission.is_steady(reservoir):
+            self._schedule(size)
+        return postponed
+
+    def next(self, baseline: Baseline) -> tuple[Baseline, int]:
+        """The baseline after this one, and how many records have just become the new normal."""
+        reservoir, adapt_after = self.reservoir, self.settings.adapt_after
+        ended = admission.review(reservoir)
+        self._exclude_faults(baseline, reservoir.where(Status.WAITING, Status.QUARANTINED))
+        self._admit(baseline, adopted := admission.new_normal(reservoir, adapt_after))
+        baseline = self._renewed()
+        if ended:
+            excluded = admission.episodes(reservoir, Status.EXCLUDED)
+            if self._admit(baseline, recurring(baseline.context, excluded, len(ended), adapt_after)):
+                baseline = self._renewed()
+        return baseline, len(adopted)
+
+    def current(self) -> Baseline:
+        """That of the last refresh."""
+        return Baseline(self.reservoir, self.verdicts, self.settings, self.model)
+
+    def _renewed(self) -> Baseline:
+        self.reservoir.slide(self.settings.context_size)
+        self.verdicts.slide(self.reservoir.drop_unused_columns(self.settings.context_size))
+        baseline = self.current()
+        if self._exclude_faults(baseline, baseline.context.members):
+            baseline = self.current()
+        self._schedule(len(baseline.context.members))
+        return baseline
+
+    def _admit(self, baseline: Baseline, places: np.ndarray) -> bool:
+        """Take records that were held back as normal after all, unless a verdict says otherwise. Return if any was."""
+        places = places[~baseline.like_faults(places)]
+        self.reservoir.status[places] = Status.ADMITTED
+        self.reservoir.forget_arrivals(places)
+        return bool(len(places))
+
+    def _exclude_faults(self, baseline: Baseline, places: np.ndarray) -> bool:
+        """Those of `places` that are like a confirmed fault, as long as a context is left. Return if any was."""
+        faults = places[baseline.like_faults(places)]
+        if not len(faults) or len(np.setdiff1d(self.reservoir.where(Status.ADMITTED), faults)) < FEWEST_ROWS:
+            return False
+        self.reservoir.status[faults] = Status.EXCLUDED
+        return True
+
+    def _schedule(self, members: int) -> None:
+        wait = min(self._interval(members), admission.until_promotion(self.reservoir, self.settings.adapt_after))
+        self.reservoir.next_refresh = self.reservoir.size + wait
+
+    def _interval(self, members: int) -> int:
+        # A small context that is full has stopped growing, so it serves until it has turned over.
+        return refresh_interval(members if members < self.settings.context_size else 4 * members)

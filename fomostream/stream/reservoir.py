@@ -1,0 +1,124 @@
+"""A stream's recent records, raw and in order, each with its status. The context is the latest admitted ones."""
+
+from enum import IntEnum
+from typing import ClassVar
+
+import numpy as np
+
+from fomostream.schema.cells import MAX_COLUMNS, Records, is_text
+from fomostream.signals.matching import MATCHES
+
+
+class Status(IntEnum):
+    """Stored in state: never renumber."""
+
+    WAITING = 0  # too recent to tell whether it begins an episode
+    ADMITTED = 1
+    QUARANTINED = 3  # in an open episode, which may yet prove to be the new normal
+    EXCLUDED = 4  # in an episode that has ended, which may yet prove to be one that keeps coming back
+
+
+class Reservoir:
+    """Owned by an engine. With its verdicts, this is all of that engine's state."""
+
+    # The arrays that have an entry for each record, and what a new entry holds. A logit is the network's when the
+    # record arrived. It is NaN, as the matches are, where the record has none that speaks for today's context.
+    BLANKS: ClassVar = {"values": np.nan, "logits": np.nan, "p_values": 1, "matches": np.nan, "status": Status.WAITING}
+
+    def __init__(self, next_refresh: int, fitted: int = 0) -> None:
+        # The context was made from the rows before `fitted`, which is 0 in warm-up.
+        self.next_refresh, self.fitted, self.size = next_refresh, fitted, 0
+        self.names: dict[str, int] = {}
+        self.labels: dict[float, str] = {}
+        # These have room for more than `size` rows.
+        self.values = np.empty((0, 0))
+        self.logits, self.p_values = np.empty((2, 0))
+        self.matches = np.empty((0, MATCHES), np.float32)
+        self.status = np.empty(0, np.int8)
+        self._in_order: tuple[str, ...] = ()
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.values[: self.size]
+
+    def where(self, *statuses: Status) -> np.ndarray:
+        return np.flatnonzero(np.logical_or.reduce([self.status[: self.size] == status.value for status in statuses]))
+
+    def members(self, context_size: int, stop: int | None = None) -> np.ndarray:
+        """Where the rows of the context are, or of one made from the rows before `stop`."""
+        return np.flatnonzero(self.status[: self.size][:stop] == Status.ADMITTED.value)[-context_size:]
+
+    def align(self, records: Records) -> np.ndarray:
+        """The records' values in this reservoir's columns. Columns that it lacks are left out."""
+        if records.names == self._in_order:
+            return records.values
+        aligned = np.full((len(records.values), len(self.names)), np.nan)
+        sources = [index for index, name in enumerate(records.names) if name in self.names]
+        aligned[:, [self.names[records.names[index]] for index in sources]] = records.values[:, sources]
+        return aligned
+
+    def append(self, records: Records) -> slice:
+        """Return where they went."""
+        if records.names != self._in_order:
+            self.add_columns(records)
+        place = slice(self.size, self.size + len(records.values))
+        if place.stop > len(self.status):
+            self._rearrange(np.arange(self.size), place.stop + place.stop // 8)
+        self.values[place] = values = self.align(records)
+        self.size = place.stop
+        if records.labels:
+            self.labels |= {code: records.labels[code] for code in np.unique(values[is_text(values)]).tolist()}
+        return place
+
+    def forget_arrivals(self, rows: np.ndarray | slice) -> None:
+        """What these rows scored on arrival no longer holds, so the next context scores them again."""
+        self.logits[rows], self.matches[rows], self.p_values[rows] = np.nan, np.nan, 1
+
+    def slide(self, context_size: int) -> None:
+        """Drop the rows that the next context has no use for."""
+        members, keep = self.members(context_size), np.ones(self.size, bool)
+        # Members were matched with the rows before them, and excluded rows keep time true, so both stay, up to a limit.
+        keep[: max(members[0] - context_size, 0)] = False
+        keep[self.where(Status.EXCLUDED)[:-context_size]] = False
+        if np.count_nonzero(~keep) > self.size // 8:
+            self._rearrange(np.flatnonzero(keep), self.size)
+            if self.labels:
+                self.labels = {code: self.labels[code] for code in np.unique(self.rows[is_text(self.rows)]).tolist()}
+        self.fitted = self.size
+
+    def drop_unused_columns(self, context_size: int) -> np.ndarray:
+        """Forget the columns that have held no value since the context began. Return which columns are left."""
+        used = ~np.isnan(self.rows[-1])
+        used[~used] = ~np.isnan(self.rows[self.members(context_size)[0] :, ~used]).all(axis=0)
+        if not used.all():
+            self.name_columns([name for name, index in self.names.items() if used[index]])
+            self.values = self.values[:, used].copy("C")
+        return used
+
+    def name_columns(self, names: list[str]) -> None:
+        self.names = {name: index for index, name in enumerate(names)}
+        self._in_order = tuple(names)
+
+    def add_columns(self, records: Records) -> None:
+        """In the order in which they first hold a value, which does not depend on how the records were batched."""
+        new = [index for index, name in enumerate(records.names) if name not in self.names]
+        if not new:
+            return
+        present = ~np.isnan(records.values[:, new])
+        first = [
+            (rows.argmax(), records.names[index]) for index, rows in zip(new, present.T, strict=True) if rows.any()
+        ]
+        # The first batch sets the order, so that batches like it need no rearranging.
+        added = [name for _, name in (sorted(first) if self.names else first)][: MAX_COLUMNS - len(self.names)]
+        if added:
+            self.name_columns([*self.names, *added])
+            self.values = np.pad(self.values, ((0, 0), (0, len(added))), constant_values=np.nan)
+
+    def _rearrange(self, rows: np.ndarray, room: int) -> None:
+        for name, blank in self.BLANKS.items():
+            array = getattr(self, name)
+            moved = np.empty((room, *array.shape[1:]), array.dtype)
+            array.take(rows, axis=0, out=moved[: len(rows)], mode="clip")
+            moved[len(rows) :] = blank
+            setattr(self, name, moved)
+        self.size = len(rows)

@@ -1,0 +1,67 @@
+"""Shapes of fault, and the same shapes made weak: real streams are full of blemishes that nobody calls a fault."""
+
+import numpy as np
+from numpy.random import Generator
+
+from pretrain.priors.draws import log_integer, log_uniform
+from pretrain.priors.series import coloured
+
+SHAPES = ("shift", "shift", "faint shift", "ramp", "noise", "stuck", "outage", "gain", "pace", "replay", "scale")
+
+
+def faulty(rng: Generator, x: np.ndarray, at: int, length: int) -> np.ndarray:
+    """What `length` values of the column `x` are from `at` on, under a fault."""
+    old, before = x[at : at + length], x[max(at - 500, 0) : at + 1]
+    local = np.diff(before).std() + 1e-3 if at > 8 else x.std()
+    size = rng.choice([-1, 1, 1]) * (
+        x.std() * log_uniform(rng, 1.2, 15) if rng.random() < 0.85 else local * log_uniform(rng, 6, 30)
+    )
+    match rng.choice(SHAPES) if length > 5 else rng.choice(["shift", "shift", "shift", "outage"]):
+        case "shift":
+            return old + size
+        case "faint shift":
+            return old + np.sign(size) * before.std() * rng.uniform(1, 3)
+        case "ramp":
+            return old + size * rng.choice(
+                [np.linspace(0.2, 1.3, length), np.linspace(1.3, 0.2, length), 0.2 + np.hanning(length)]
+            )
+        case "noise":
+            return old + 0.6 * size * rng.choice([rng.normal(size=length), np.abs(coloured(rng, length, 4))])
+        case "stuck":
+            return np.full(length, before[-1])
+        case "outage":
+            return np.full(length, x.min() - abs(size) * rng.uniform(0, 0.5))
+        case "gain":
+            return old.mean() + (old - old.mean()) * rng.choice([-1, 0.2, 2.5])
+        case "pace":
+            return x.take(at + (np.arange(length) * rng.choice([-1, 0.5, 2])).astype(int), mode="clip")
+        case "replay":
+            return np.roll(x, rng.integers(20, 400))[at : at + length]
+        case _:
+            return x.min() + (old - x.min()) * rng.choice([0.4, 1.8])
+
+
+def blemish(rng: Generator, x: np.ndarray) -> None:
+    """Change one column in place."""
+    strength, limit = rng.uniform(0.05, 0.4), x.std()
+    for _ in range(rng.poisson(log_uniform(rng, 0.2, 12) * len(x) / 3000)):
+        length = log_integer(rng, 1, min(60, len(x) // 4))
+        at = int(rng.integers(len(x) - length))
+        change = rng.uniform(0.3, 1) * (faulty(rng, x, at, length) - x[at : at + length])
+        x[at : at + length] += strength * change.clip(-4 * limit, 4 * limit)
+
+
+def hold(rng: Generator, x: np.ndarray) -> None:
+    """From some record on, a column repeats its last value now and then, as after a change in how it is sampled."""
+    held = (rng.random(len(x)) < log_uniform(rng, 0.01, 0.7)) & (np.arange(len(x)) > rng.integers(len(x)))
+    x[:] = x[np.maximum.accumulate(np.where(held, 0, np.arange(len(x))))]
+
+
+def shows(clean: np.ndarray, changed: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Which records (records,) of a fault someone could be expected to notice. Arrays are as recorded, (records, d)."""
+    # Noise hides less of a change that lasts, but one record in a hundred of an ordinary stream must not be as large.
+    steps = np.abs(np.diff(before, axis=0))
+    lasting = np.minimum(np.arange(1, len(clean) + 1), 16)[:, None] ** 0.5
+    large = np.abs(changed - clean) * lasting > 1.2 * np.quantile(steps, 0.99, axis=0) + 1e-6
+    stuck = (np.ptp(changed, axis=0) == 0) & (np.mean(steps > 0, axis=0) > 0.8) & (np.arange(len(clean))[:, None] > 8)
+    return (large | stuck).any(axis=1)

@@ -1,0 +1,166 @@
+"""The prior of whole streams. A task is a past, and several ways for it to go on: one ordinary, and some with a fault.
+
+The product's own `Context` is fitted to the past, and gives the evidence.
+"""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from fomostream.model.kernels.gating import weigh
+from fomostream.model.scorer import load_model
+from fomostream.schema.cells import encode_numbers
+from fomostream.settings import Settings
+from fomostream.signals.scales import place
+from fomostream.signals.timeline import REFRESH_EVERY
+from fomostream.stream.admission import WAIT
+from fomostream.stream.context import Context
+from fomostream.stream.reservoir import Reservoir, Status
+from pretrain.priors.draws import log_integer, some_columns
+from pretrain.priors.faults import blemish, faulty, hold, shows
+from pretrain.priors.mixed import MixedPrior
+from pretrain.priors.series import ordinary_stream, recorder
+
+# The records that a task gives: from the highest scoring of the normal ones, from the rest, from just after a fault,
+# and from the faults. The shares are how much of the stream's normal records each group stands for.
+LOUD, QUIET, AFTER, FAULTY = 20, 10, 10, 24
+LOUD_SHARE, AFTER_SHARE = 0.04, 0.01
+SHARES = np.repeat(
+    [LOUD_SHARE / LOUD, (1 - LOUD_SHARE - AFTER_SHARE) / QUIET, AFTER_SHARE / AFTER], [LOUD, QUIET, AFTER]
+)
+# This many records after a fault's end, its scores should be down.
+RECOVERY = 8
+FAULTS_PER_TASK = 4
+# Labels. Either answer is fair for an UNSURE record.
+NORMAL, FAULT, RECOVERED, UNSURE = range(4)
+
+
+class StreamBatch(NamedTuple):
+    """Shapes: b tasks, r records with the normal ones first, d columns, K statistics."""
+
+    evidence: Tensor  # (b, r, d, 2 K)
+    table_logits: Tensor  # (b, r)
+    traits: Tensor  # (b, d, K, traits)
+    table_traits: Tensor  # (b, TABLE_TRAITS)
+
+    def to(self, device: torch.device) -> "StreamBatch":
+        return StreamBatch(*(part.to(device).float() for part in self))
+
+
+class Task(NamedTuple):
+    """`futures` are pairs of records and their labels."""
+
+    past: np.ndarray
+    excluded: np.ndarray
+    futures: list[tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class StreamPrior:
+    """`tables` is the prior of the table layers, and `model` a checkpoint that has them, or the shipped one."""
+
+    tables: MixedPrior
+    # The chance that each of `series.SOURCES` is part of a signal.
+    sources: dict[str, float] = field(default_factory=dict)
+    rows: tuple[int, int] = (150, 6000)
+    # The share of tasks with one column, and the range of the others.
+    single: float = 0.4
+    columns: tuple[int, int] = (2, 40)
+    # The share of tasks that are a shuffled table, whose outliers come one at a time.
+    shuffled: float = 0.1
+    # The share of pasts that hold faults, and the chance that admission caught one.
+    troubled: float = 0.4
+    caught: float = 0.6
+    # The share of columns that begin to repeat values.
+    held: float = 0.05
+    model: Path | None = None
+
+    def draw(self, rng: Generator, tasks: int) -> StreamBatch:
+        d = 1 if rng.random() < self.single else log_integer(rng, *self.columns)
+        described: list[tuple[np.ndarray, ...]] = []
+        while len(described) < tasks:
+            task = self._table(rng, d) if rng.random() < self.shuffled else self._stream(rng, d)
+            if any((labels == FAULT).any() for _, labels in task.futures):
+                described.append(self._described(rng, task))
+        return StreamBatch(*(torch.from_numpy(np.stack(part)).half() for part in zip(*described, strict=True)))
+
+    def vary(self, rng: Generator, batch: StreamBatch) -> StreamBatch:
+        return batch
+
+    def _stream(self, rng: Generator, d: int) -> Task:
+        n = log_integer(rng, *self.rows)
+        # A context stands still while an episode is open, so it must serve for longer than until its next refresh.
+        ahead = int(np.clip(n * rng.uniform(0.3, 1.5), 200, REFRESH_EVERY))
+        x = np.asfortranarray(ordinary_stream(rng, n + ahead, d, self.sources))
+        for column in x.T:
+            blemish(rng, column)
+            if rng.random() < self.held:
+                hold(rng, column)
+        recorders = [recorder(rng, column) for column in x.T]
+        clean = np.column_stack([record(column) for record, column in zip(recorders, x.T, strict=True)])
+        excluded = np.zeros(n, bool)
+
+        def with_fault(at: int, length: int) -> np.ndarray:
+            changed = clean[at : at + length].copy()
+            for j in some_columns(rng, d):
+                changed[:, j] = recorders[j](faulty(rng, x[:, j], at, length))
+            return changed
+
+        past = clean[:n].copy()
+        for _ in range(rng.integers(1, 4) if rng.random() < self.troubled else 0):
+            length = log_integer(rng, 1, n / 20)
+            at = int(rng.integers(n - length))
+            past[at : at + length] = with_fault(at, length)
+            excluded[max(at - WAIT, 0) : at + length + WAIT] |= n > 200 and rng.random() < self.caught
+        futures = [(clean[n:], np.full(ahead, NORMAL))]
+        for _ in range(FAULTS_PER_TASK):
+            length = log_integer(rng, 1, min(ahead - 100, 400))
+            at = int(rng.integers(ahead - length - 60))
+            future, labels = clean[n : n + at + length + 60].copy(), np.full(at + length + 60, UNSURE)
+            future[at : at + length] = changed = with_fault(n + at, length)
+            labels[at : at + length][shows(clean[n + at :][:length], changed, clean[:n])] = FAULT
+            labels[at + length + RECOVERY :] = RECOVERED
+            futures.append((future, labels))
+        return Task(past, excluded, futures)
+
+    def _table(self, rng: Generator, d: int) -> Task:
+        context, queries = replace(self.tables, rows=self.rows, queries=600).task(rng, d)
+        labels = np.where(np.arange(len(queries)) < len(queries) // 2, NORMAL, FAULT)
+        kept = np.flatnonzero((labels == NORMAL) | (rng.random(len(labels)) < rng.uniform(0.02, 0.2)))
+        order = rng.permutation(kept)
+        return Task(rng.permutation(context), np.zeros(len(context), bool), [(queries[order], labels[order])])
+
+    def _described(self, rng: Generator, task: Task) -> tuple[np.ndarray, ...]:
+        n, d = task.past.shape
+        names, reservoir = tuple(f"{j:03}" for j in range(d)), Reservoir(next_refresh=n, fitted=n)
+        reservoir.append(encode_numbers(names, task.past))
+        reservoir.status[:n] = np.where(task.excluded, Status.EXCLUDED, Status.ADMITTED)
+        reservoir.status[n - WAIT : n] = Status.WAITING
+        context = Context(reservoir, n, Settings(columns=names), load_model(self.model, "cpu"))
+        timeline = context.timeline
+        assert timeline is not None
+        parts = []
+        for future, labels in task.futures:
+            wanted = np.flatnonzero(labels != UNSURE)
+            statistics = timeline.follow(future, timeline.start).statistics[wanted]
+            # A long fault counts for more than a short one, but each of its records for less.
+            weights = np.bincount(labels)[labels[wanted]] ** -0.6
+            parts.append((place(timeline.scales, statistics), future[wanted], labels[wanted], weights))
+        evidence, rows, labels, weights = map(np.concatenate, zip(*parts, strict=True))
+        table_logits = context.scorer.logits(rows)
+        normal, faults = np.flatnonzero(labels == NORMAL), np.flatnonzero(labels == FAULT)
+        loudest_first = normal[np.argsort(-weigh(context.weighing, evidence[normal], table_logits[normal]))]
+        loud, quiet = np.split(loudest_first, [int(np.ceil(LOUD_SHARE * len(normal)))])
+        after = np.flatnonzero(labels == RECOVERED) if RECOVERED in labels else quiet
+        chosen = np.r_[
+            np.resize(rng.permutation(loud), LOUD),
+            rng.choice(quiet, QUIET),
+            rng.choice(after, AFTER),
+            rng.choice(faults, FAULTY, p=weights[faults] / weights[faults].sum()),
+        ]
+        return evidence[chosen, :, :d].transpose(0, 2, 1), table_logits[chosen], timeline.traits, context.table_traits

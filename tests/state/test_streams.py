@@ -1,0 +1,120 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fomostream.errors import InputError
+from fomostream.schema.cells import encode_mappings
+from fomostream.settings import Routing, Settings
+from fomostream.state.streams import dump_batch, dump_streams, load_batch, restore_streams
+from fomostream.stream.keyed import Batch, Streams
+from tests.helpers import FIXTURES, autoregressive, reasons, records
+
+ROWS = 2400
+
+
+def eventful_inputs():
+    """Two keys, a cycle, a category, gaps, a late column, verdicts, a passing fault and a new regime."""
+    rng = np.random.default_rng(0)
+    values = autoregressive(rng, ROWS, 2) + np.c_[4 * np.sin(np.arange(ROWS) / 6), np.zeros(ROWS)]
+    values[900:960] += 9
+    values[1500:] -= 12
+    inputs = [{"a": a, "b": b, "mode": str(rng.choice(["x", "y"]))} for a, b in values.tolist()]
+    for index, record in enumerate(inputs):
+        if index % 97 == 0:
+            del record["b"]
+        if index > 700:
+            record["late"] = rng.normal()
+        if 600 < index < 1400 and index % 61 == 0:
+            record["verdict"] = int(900 <= index < 960)
+    return inputs, ["pq"[index % 5 == 0] for index in range(ROWS)]
+
+
+RECORDS, KEYS = eventful_inputs()
+
+
+def new_streams(**changes):
+    return Streams(
+        Settings(**{"context_size": 500, "warmup": 100, "adapt_after": 150} | changes), Routing("key", "verdict")
+    )
+
+
+def batch(start, stop):
+    return Batch(encode_mappings(RECORDS[start:stop]), KEYS[start:stop], {})
+
+
+@pytest.fixture(scope="module")
+def whole():
+    results = new_streams().process(batch(0, ROWS))
+    assert results.promotions
+    return results
+
+
+@settings(max_examples=12)
+@given(st.sets(st.integers(1, ROWS - 1), min_size=1, max_size=12), st.booleans())
+def test_results_depend_on_neither_batches_nor_restarts(whole, cuts, restart):
+    streams = new_streams()
+    for start, stop in pairwise([0, *sorted(cuts), ROWS]):
+        results = streams.process(load_batch(dump_batch(batch(start, stop))))
+        np.testing.assert_allclose(results.scores, whole.scores[start:stop], rtol=1e-5)
+        np.testing.assert_allclose(results.p_values, whole.p_values[start:stop], rtol=1e-4)
+        assert reasons(results) == {
+            row - start: reason for row, reason in reasons(whole).items() if start <= row < stop
+        }
+        if restart:
+            saved, streams = dump_streams(streams), new_streams()
+            restore_streams(streams, saved)
+
+
+@pytest.mark.parametrize("temporal", ["auto", "off"])
+def test_a_restart_at_every_record_changes_nothing(temporal):
+    rng, settings = (
+        np.random.default_rng(0),
+        {"context_size": 120, "warmup": 80, "adapt_after": 40, "temporal": temporal},
+    )
+    values = autoregressive(rng, 330, 2)
+    values[130:135] += 30
+    values[220:] -= 25
+    inputs = [{"a": a, "b": b} | ({"brief": a} if row < 40 else {}) for row, (a, b) in enumerate(values.tolist())]
+    whole, streams = new_streams(**settings).process(Batch(encode_mappings(inputs), None, {})), new_streams(**settings)
+    assert whole.promotions
+    for row, record in enumerate(inputs):
+        results = streams.process(Batch(encode_mappings([record]), None, {}))
+        np.testing.assert_array_equal(
+            [results.scores[0], results.p_values[0]], [whole.scores[row], whole.p_values[row]]
+        )
+        saved, streams = dump_streams(streams), new_streams(**settings)
+        restore_streams(streams, saved)
+
+
+def test_state_serves_another_model_at_the_rate_asked_for(rng):
+    values, other = rng.normal(size=(8000, 3)), str(FIXTURES / "checkpoint-1.safetensors")
+    before, after = (Streams(Settings(model=model), Routing()) for model in (None, other))
+    before.process(Batch(records(values[:5000]), None, {}))
+    restore_streams(after, dump_streams(before))
+    assert 0.004 < after.process(Batch(records(values[5000:]), None, {})).flags.mean() < 0.025
+
+
+@pytest.fixture(scope="module")
+def saved():
+    streams = new_streams()
+    streams.process(batch(0, 200))
+    return dump_streams(streams)
+
+
+@given(st.data())
+def test_damage_anywhere_is_noticed(saved, data):
+    position = data.draw(st.integers(0, len(saved) - 1))
+    flipped = saved[:position] + bytes([saved[position] ^ 0x55]) + saved[position + 1 :]
+    for damaged in (flipped, saved[:position]):
+        with pytest.raises(InputError, match=r"damaged|newer"):
+            restore_streams(new_streams(), damaged)
+
+
+def test_only_settings_that_shape_the_state_must_agree(saved):
+    with pytest.raises(InputError, match="saved with --ignore unset, and this run has a"):
+        restore_streams(new_streams(ignore=("a",)), saved)
+    restore_streams(streams := new_streams(alpha=0.05, device="cpu"), saved)
+    assert set(streams.engines) == {"p", "q"}
