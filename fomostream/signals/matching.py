@@ -82,30 +82,9 @@ def _compare(columns: np.ndarray, own: int, first: int, squares: np.ndarray) -> 
             a, b, c, d = fma(w, w, a), fma(x, x, b), fma(y, y, c), fma(z, z, d)
         share = 1 / len(columns)
         store(squares, (0, offset), a * share)
-        store(
-            squares,
-            (
-                0,
-                offset + LANES,
-            ),
-            b * share,
-        )
-        store(
-            squares,
-            (
-                0,
-                offset + 2 * LANES,
-            ),
-            c * share,
-        )
-        store(
-            squares,
-            (
-                0,
-                offset + 3 * LANES,
-            ),
-            d * share,
-        )
+        store(squares, (0, offset + LANES), b * share)
+        store(squares, (0, offset + 2 * LANES), c * share)
+        store(squares, (0, offset + 3 * LANES), d * share)
 
 
 @inlined

@@ -54,7 +54,9 @@ class Timeline:
         self.centre, self.spread = _standard_units(numbers, members)
         # A column that has not shown its range must not decide the matches.
         sample = np.nan_to_num((numbers[evenly(members, SAMPLE_ROWS)] - self.centre) / self.spread).T
-        self.spread *= 1 + wander(sample, len(members)) / 2
+        further = wander(sample, len(members))
+        self._room = 2 * further * self.spread
+        self.spread *= 1 + further / 2
         self._lags = -(-reach // TILE) * TILE
         self._z, self._matches = np.zeros((0, padded(self.d)), np.float32), np.ones((0, MATCHES), np.float32)
         self._past = Past(
@@ -83,6 +85,10 @@ class Timeline:
     def replay(self, rows: np.ndarray) -> np.ndarray:
         """The statistics of some records that have passed, in order."""
         return replay(self.filters, self._z, self._matches, rows, STATISTICS)
+
+    def discount_drift(self, features: np.ndarray, statistics: np.ndarray) -> None:
+        """Take off `features` how far each column has left its usual band, as far as it could have by wandering."""
+        _discount_drift(features, statistics, self.filters.bands[1], self.spread, self._room)
 
     def sharpness(self, statistics: list[Statistic]) -> np.ndarray:
         """(statistics, d): the higher, the less each usually varies."""
@@ -135,6 +141,17 @@ def _standard_units(numbers: np.ndarray, members: np.ndarray) -> tuple[np.ndarra
         spread = np.sqrt(max(squares[j] / max(counts[j], 1) - mean * mean, 0))
         squares[j] = spread if spread > 0 else CONSTANT_SCALE * (abs(origin[j]) if abs(origin[j]) > 1e-100 else 1)
     return origin, squares
+
+
+@compiled
+def _discount_drift(
+    features: np.ndarray, statistics: np.ndarray, band: np.ndarray, spread: np.ndarray, room: np.ndarray
+) -> None:
+    for row in range(len(features)):
+        for j in range(len(room)):
+            level = statistics[row, Statistic.LEVEL_16, j]
+            off = spread[j] * (level - min(max(level, band[0, j]), band[1, j]))
+            features[row, j] -= min(max(off, -room[j]), room[j])
 
 
 @compiled

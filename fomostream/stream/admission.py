@@ -12,7 +12,7 @@ from fomostream.stream.reservoir import Reservoir, Status
 # A record is judged together with this many records on either side, so it waits that long.
 WAIT = 16
 # A p-value is suspicious if fewer than this many of the reservoir's records should have it, and it is under FLAGGABLE.
-SUSPICIOUS_RECORDS, FLAGGABLE = 3, 0.01
+SUSPICIOUS_RECORDS, FLAGGABLE = 16, 0.05
 # A record's surprise is the log of by how much its p-value is under that. A window with this much is in an episode.
 EPISODE_SURPRISE = 30.0
 # An episode is over after this many records outside it. Repeats that come sooner are the same occasion.

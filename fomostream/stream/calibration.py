@@ -10,7 +10,7 @@ ANCHOR = 4
 TIE = 0.02
 # The least scale of the tail, in logits. Identical rows have no spread at all.
 FLATTEST_TAIL = 0.25
-# High logits that are more than this many records apart are separate clusters.
+# High logits that are more than this many records apart are separate clusters. In a tiny context, fewer will do.
 APART = 8
 # A new context can shift the logit of a row that keeps repeating past all of its earlier ones. It gets at least this.
 USUAL_P_VALUE = 0.1
@@ -27,7 +27,8 @@ class Calibration:
         tail = ordered[-max(24, len(ordered) // 40) :]
         excess = tail[1:] - tail[0] if len(tail) > 1 else np.ones(1)
         scale = max(FLATTEST_TAIL, float(np.minimum(excess, 5 * np.median(excess)).mean()))
-        clusters = 1 + np.count_nonzero(np.diff(np.flatnonzero(logits > tail[0])) > APART)
+        apart = min(APART, len(logits) // len(tail))
+        clusters = 1 + np.count_nonzero(np.diff(np.flatnonzero(logits > tail[0])) > apart)
         # A series goes high in clusters. It knows its tail only as well as their number tells, and a whole one may be
         # next.
         shape = min(int(clusters), len(excess))

@@ -66,11 +66,11 @@ class Context:
     def read(self, rows: np.ndarray, cursor: Cursor | None) -> Reading:
         """For `rows`, as the records that come at `cursor`."""
         features, numbers, novel = self.features.table(rows)
-        logits = self.scorer.logits(features)
         if self.timeline is None or cursor is None:
-            return Reading(logits, novel, None)
+            return Reading(self.scorer.logits(features), novel, None)
         trace = self.timeline.follow(numbers, cursor)
-        return Reading(self._weigh(self.timeline, trace.statistics, logits), novel, trace)
+        self.timeline.discount_drift(features, trace.statistics)
+        return Reading(self._weigh(self.timeline, trace.statistics, self.scorer.logits(features)), novel, trace)
 
     def reread(self, places: np.ndarray) -> np.ndarray:
         """The logits that the members at `places`, which are in order, would get as new records."""

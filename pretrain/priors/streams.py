@@ -148,9 +148,11 @@ class StreamPrior:
         for future, labels in task.futures:
             wanted = np.flatnonzero(labels != UNSURE)
             statistics = timeline.follow(future, timeline.start).statistics[wanted]
+            rows = future[wanted]
+            timeline.discount_drift(rows, statistics)
             # A long fault counts for more than a short one, but each of its records for less.
             weights = np.bincount(labels)[labels[wanted]] ** -0.6
-            parts.append((place(timeline.scales, statistics), future[wanted], labels[wanted], weights))
+            parts.append((place(timeline.scales, statistics), rows, labels[wanted], weights))
         evidence, rows, labels, weights = map(np.concatenate, zip(*parts, strict=True))
         table_logits = context.scorer.logits(rows)
         normal, faults = np.flatnonzero(labels == NORMAL), np.flatnonzero(labels == FAULT)

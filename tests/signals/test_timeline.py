@@ -24,8 +24,8 @@ def followed(values, members=None, reach=2000):
 @pytest.mark.parametrize("columns", [1, 5, 20])
 def test_matches_equal_a_brute_force_search(rng, columns):
     values, members = autoregressive(rng, PAST + 100, columns), np.r_[:500, 700:PAST]
-    _, trace, z = followed(values, members, reach=800)
-    lags, rows = np.arange(matching.NEAREST_LAG + 1, matching.NEAREST_LAG + 801), np.arange(PAST - 200, len(z))
+    _, trace, z = followed(values, members, reach=768)
+    lags, rows = np.arange(matching.NEAREST_LAG + 1, matching.NEAREST_LAG + 769), np.arange(PAST - 200, len(z))
     squares = np.square(z[rows, None] - z[rows[:, None] - lags]).mean(axis=2)
     few = pd.DataFrame(squares.clip(max=matching.FARTHEST)).ewm(alpha=1 / matching.FEW, adjust=False).mean().to_numpy()
     outside = np.where(np.isin(rows[:, None] - lags, members), 0, np.inf)
