@@ -19,7 +19,7 @@ from benchmarks.options import data_option, show
 from benchmarks.stream_measures import ALPHAS, measures
 from benchmarks.stream_peers import PEERS
 from fomostream.schema.cells import encode_numbers
-from fomostream.settings import Settings
+from fomostream.settings import WARMUP, Settings
 from fomostream.stream.engine import Engine
 from fomostream.stream.results import Results
 
@@ -50,7 +50,7 @@ def one_series(checkpoints: tuple[Path, ...], peers: bool, path: Path) -> list[d
         out = piped(content, ",", *options)[start:]
         figures[name] = measures(labels[start:], out.score.to_numpy(), out.p_value.to_numpy())
     for name, peer in PEERS.items() if peers else ():
-        figures[name] = measures(labels[start:], peer(values.astype(float), Settings.warmup)[start:])
+        figures[name] = measures(labels[start:], peer(values.astype(float), WARMUP)[start:])
     return [{"source": path.name.split("__")[0], "detector": name, **each} for name, each in figures.items()]
 
 
@@ -99,7 +99,7 @@ def shuffled(folder: Path) -> pd.DataFrame:
     for path in sorted(folder.glob("*.npz")):
         table = np.load(path)
         order = np.random.default_rng(0).permutation(len(table["y"]))[:SHUFFLED_ROWS]
-        warmup = min(Settings.warmup, len(order) // 3)
+        warmup = min(WARMUP, len(order) // 3)
         labels = table["y"].ravel()[order][warmup:]
         for temporal in ("auto", "off") if labels.any() else ():
             scores = scored(table["X"][order], Settings(warmup=warmup, temporal=temporal)).scores

@@ -1,6 +1,9 @@
 """The River face."""
 
-from collections.abc import Hashable, Mapping
+import math
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,7 @@ from river import base
 
 from fomostream.frames import flat, from_flat, from_table
 from fomostream.schema.cells import Records
-from fomostream.settings import Settings
+from fomostream.settings import Settings, read_span
 from fomostream.state import streams as state
 from fomostream.stream.baseline import Assessment
 from fomostream.stream.engine import Engine
@@ -29,11 +32,11 @@ class FoMoDetector(base.AnomalyDetector):
     context_size
         The most recent inliers to score against, up to 5,000.
     warmup
-        Records to learn from before scoring starts.
+        Records to learn from before scoring starts, or a duration: a `timedelta`, or text such as "2h".
     alpha
         The share of normal records that `predict_one` flags.
     adapt_after
-        A run of outliers this long becomes the new normal.
+        A run of outliers this long, in records or as a duration, becomes the new normal.
     temporal
         With "auto", what the past says of each record is evidence too. With "off", the order of records is not used.
     model
@@ -42,6 +45,14 @@ class FoMoDetector(base.AnomalyDetector):
         "auto", "cpu" or "cuda".
     seed
         Seeds every random choice.
+    time
+        The feature that holds each record's own time, or "none". By default it is found where one plainly does.
+    timezone
+        The IANA zone whose days and weeks the stream follows. By default, each stamp's own wall clock.
+    counters
+        The running totals, which are scored by their rate, or "none". By default they are found.
+    date_order
+        "dmy" or "mdy" settles a date such as 03/04/2025.
 
     Examples
     --------
@@ -66,13 +77,17 @@ class FoMoDetector(base.AnomalyDetector):
     def __init__(
         self,
         context_size: int = Settings.context_size,
-        warmup: int = Settings.warmup,
+        warmup: int | str | timedelta = Settings.warmup,
         alpha: float = Settings.alpha,
-        adapt_after: int = Settings.adapt_after,
+        adapt_after: int | str | timedelta = Settings.adapt_after,
         temporal: str = Settings.temporal,
         model: str | None = None,
         device: str = Settings.device,
         seed: int | None = Settings.seed,
+        time: str | None = None,
+        timezone: str | None = None,
+        counters: str | Sequence[str] | None = None,
+        date_order: str = Settings.date_order,
     ) -> None:
         self.context_size = context_size
         self.warmup = warmup
@@ -82,22 +97,44 @@ class FoMoDetector(base.AnomalyDetector):
         self.model = model
         self.device = device
         self.seed = seed
-        self._engine = Engine(Settings(context_size, warmup, alpha, adapt_after, temporal, model, device, seed or 0))
+        self.time = time
+        self.timezone = timezone
+        self.counters = counters
+        self.date_order = date_order
+        listed = counters.split(",") if isinstance(counters, str) else () if counters is None else counters
+        self._engine = Engine(
+            Settings(
+                context_size,
+                read_span(warmup),
+                alpha,
+                read_span(adapt_after),
+                temporal,
+                model,
+                device,
+                seed or 0,
+                time=None if time is None else str(time),
+                timezone=None if timezone is None else str(timezone),
+                date_order=date_order,
+                counters=tuple(str(name).strip() for name in listed),
+            )
+        )
+        # The stream's time is checked once for each refresh.
+        self._checked = 0
         # The last record scored, so that learning it next costs no second inference.
         self._last: tuple[Record, Records, Assessment | None] | None = None
 
     def score_one(self, x: Record) -> float:
         """Score `x` as the next record of the stream. The detector does not change."""
-        assessment = self._assess(x)[1]
+        assessment = self._scored(x)
         return assessment.scores.item() if assessment else 0.0
 
     def learn_one(self, x: Record) -> None:
         self._engine.learn(*self._assess(x))
-        self._last = None
+        self._learned()
 
     def p_value_one(self, x: Record) -> float:
         """The share of normal records expected to score as high as `x`. It is 1 during the warm-up."""
-        assessment = self._assess(x)[1]
+        assessment = self._scored(x)
         return assessment.p_values.item() if assessment else 1.0
 
     def predict_one(self, x: Record) -> bool:
@@ -106,11 +143,10 @@ class FoMoDetector(base.AnomalyDetector):
 
     def explain_one(self, x: Record) -> dict[Hashable, float]:
         """Each feature's share of the blame, largest first. It is empty during the warm-up."""
-        records, assessment = self._assess(x)
-        if assessment is None:
+        if (assessment := self._scored(x)) is None:
             return {}
         features = {str(feature): feature for feature in x}
-        shares = self._engine.blame(records, assessment, np.arange(1)).shares(0)
+        shares = self._engine.blame(assessment, np.arange(1)).shares(0)
         return {features.get(name, name): share for name, share in shares.items()}
 
     def feedback_one(self, x: Record, is_outlier: bool) -> None:
@@ -129,7 +165,20 @@ class FoMoDetector(base.AnomalyDetector):
     def learn_many(self, frame: pd.DataFrame | np.ndarray) -> None:
         """The same as `learn_one` on each row in turn."""
         self._engine.process(from_table(frame), with_reasons=False)
-        self._last = None
+        self._learned()
+
+    def _scored(self, x: Record) -> Assessment | None:
+        """None during the warm-up."""
+        assessment = self._assess(x)[1]
+        return None if assessment is None or math.isnan(assessment.scores.item()) else assessment
+
+    def _learned(self) -> None:
+        self._last, engine = None, self._engine
+        if engine.reservoir.next_refresh != self._checked:
+            self._checked = engine.reservoir.next_refresh
+            engine.require_time()
+            if doubt := engine.reservoir.timing.doubt(engine.reservoir.names, engine.reservoir.rows):
+                warnings.warn(f'{doubt} Settle it with date_order="dmy" or "mdy"', stacklevel=3)
 
     def _assess(self, x: Record) -> tuple[Records, Assessment | None]:
         cells, last = flat(x), self._last

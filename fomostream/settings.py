@@ -1,10 +1,25 @@
 """The detector's parameters, declared once for the command line, the config file and the Python faces."""
 
+import re
 from dataclasses import dataclass, field, fields
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from fomostream.errors import InputError
+
+# Turns off `time` or `counters`.
+NONE = "none"
+# As `time`, the timestamp of each Kafka message.
+KAFKA_TIME = "kafka:timestamp"
+WARMUP, ADAPT_AFTER = 256, 1000
+
+# A count of records, or a duration.
+Span = int | timedelta
+
+_UNITS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_PART = re.compile(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_UNITS)}) ?")
 
 
 def _setting(default: Any, help: str, **limits: Any) -> Any:
@@ -16,15 +31,21 @@ class Settings:
     """What shapes one stream. Bad values are refused here, for every face."""
 
     context_size: int = _setting(5000, "The most recent inliers to score against.", least=2, most=5000)
-    warmup: int = _setting(256, "Records to learn from before scoring starts.", least=0)
+    warmup: Span = _setting(WARMUP, "Records, or a duration such as 2h, to learn from first.", least=0, span=True)
     alpha: float = _setting(0.01, "The share of normal records to flag.")
-    adapt_after: int = _setting(1000, "A run of outliers this long becomes the new normal.", least=1)
+    adapt_after: Span = _setting(
+        ADAPT_AFTER, "A run of outliers this long, in records or time, becomes the new normal.", least=1, span=True
+    )
     temporal: str = _setting("auto", "Use the order of records where it matters.", choices=("auto", "off"))
     model: str | None = _setting(None, "A checkpoint file to use instead of the shipped one.")
     device: str = _setting("auto", "Where to score.", choices=("auto", "cpu", "cuda"))
     seed: int = _setting(0, "Seeds every random choice.", least=0, most=2**32 - 1)
     columns: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    time: str | None = _setting(None, f"The column of the records' own time, {KAFKA_TIME} or none. [default: found]")
+    timezone: str | None = _setting(None, "The IANA zone whose days the stream follows. [default: each stamp's own]")
+    date_order: str = _setting("auto", "Of a date such as 03/04/2025.", choices=("auto", "dmy", "mdy"))
+    counters: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
@@ -33,11 +54,24 @@ class Settings:
             value, limits = getattr(self, setting.name), setting.metadata
             if "choices" in limits and value not in limits["choices"]:
                 raise InputError(f"{setting.name} must be one of {', '.join(limits['choices'])}, not {value!r}")
-            if "least" in limits:
+            if "least" in limits and not ("span" in limits and isinstance(value, timedelta) and value > timedelta()):
                 least, most = limits["least"], limits.get("most")
                 if not isinstance(value, Integral) or value < least or (most and value > most):
                     wanted = f"from {least} to {most}" if most else f"of at least {least}"
+                    wanted += ", or a duration such as 90m, 2h or 7d" * ("span" in limits)
                     raise InputError(f"{setting.name} must be a whole number {wanted}, not {value!r}")
+        if self.time == NONE and self.durations:
+            raise InputError(f"{self.durations[0]} is a duration, which needs a time column, but time is none")
+        try:
+            if self.timezone is not None:
+                ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+            raise InputError(f"timezone must be an IANA name such as Europe/Berlin, not {self.timezone!r}") from None
+
+    @property
+    def durations(self) -> list[str]:
+        """The settings that are given as one."""
+        return [name for name in ("warmup", "adapt_after") if isinstance(getattr(self, name), timedelta)]
 
 
 @dataclass(frozen=True)
@@ -47,3 +81,24 @@ class Routing:
     key: str | None = None
     feedback_column: str | None = None
     max_keys: int = 10_000
+
+
+def read_span(given: Any) -> Any:
+    """Text as a count or a duration. All else is left as it is, for `Settings` to judge."""
+    if not isinstance(given, str):
+        return given
+    try:
+        return int(given)
+    except ValueError:
+        if not given or _PART.sub("", given):
+            return given
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(given))
+    return timedelta(seconds=seconds) if seconds < timedelta.max.total_seconds() else given
+
+
+def show_span(span: Span) -> str:
+    """As `read_span` takes it."""
+    if not isinstance(span, timedelta):
+        return str(span)
+    unit = next((unit for unit in "dhms" if span.total_seconds() % _UNITS[unit] == 0), "ms")
+    return f"{span.total_seconds() / _UNITS[unit]:.15g}{unit}"

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fomostream.errors import InputError
 from fomostream.schema.cells import Records, encode_numbers
-from fomostream.settings import Settings
+from fomostream.settings import NONE, Settings
 from fomostream.state import streams as state
 from fomostream.stream.calibration import softplus
 from fomostream.stream.engine import Engine
@@ -105,7 +105,7 @@ class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
 
     def _settings(self) -> Settings:
         parameters = {name: getattr(self, name) for name in ("context_size", "alpha", "model", "device", "seed")}
-        return Settings(temporal="off", columns=self._names(), **parameters)
+        return Settings(temporal="off", time=NONE, columns=self._names(), **parameters)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

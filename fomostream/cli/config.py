@@ -9,9 +9,20 @@ from typing import Any
 
 import click
 
-from fomostream.settings import Settings
+from fomostream.settings import Settings, read_span
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+class _Span(click.ParamType):
+    """A count of records, or a duration."""
+
+    name = "count|duration"
+
+    def convert(self, value: Any, parameter: click.Parameter | None, context: click.Context | None) -> Any:
+        if isinstance(span := read_span(value), str):
+            self.fail(f"{value!r} is neither a whole number nor a duration such as 90m, 2h or 7d", parameter, context)
+        return span
 
 
 def option(flag: str, **details: Any) -> Decorator:
@@ -22,7 +33,8 @@ def option(flag: str, **details: Any) -> Decorator:
 def settings_options(command: Callable[..., None]) -> Callable[..., None]:
     for setting in reversed(fields(Settings)):
         if "help" in setting.metadata:
-            kind = click.Choice(setting.metadata["choices"]) if "choices" in setting.metadata else None
+            kind: Any = click.Choice(setting.metadata["choices"]) if "choices" in setting.metadata else None
+            kind = _Span() if "span" in setting.metadata else kind
             flag = "--" + setting.name.replace("_", "-")
             command = option(flag, default=setting.default, type=kind, help=setting.metadata["help"])(command)
     return command

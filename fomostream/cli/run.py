@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from fomostream.cli.config import kafka_options, load_config, names, option, settings_options
-from fomostream.settings import Routing, Settings
+from fomostream.settings import KAFKA_TIME, Routing, Settings
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ def _delimiter(context: click.Context, parameter: click.Parameter, text: str | N
 @settings_options
 @option("--columns", metavar="A,B", callback=names, help="Score only these columns.")
 @option("--ignore", metavar="A,B", callback=names, help="Pass these columns through unscored.")
+@option("--counters", metavar="A,B", callback=names, help="Totals to score by their rate, or none. [default: found]")
 @option("--key", metavar="COLUMN", help="Give each value of this column its own context.")
 @option("--max-keys", type=click.IntRange(1), default=Routing.max_keys, help="Reject records of further keys.")
 @option("--feedback-column", metavar="COLUMN", help="Verdicts to learn from: 1 outlier, 0 normal, or empty.")
@@ -52,6 +53,8 @@ def run(file: str, **options: Any) -> None:
     """
     if options["topic"] and (file != "-" or options["state"]):
         raise click.UsageError("with --topic, records and state are both in Kafka: leave out FILE and --state")
+    if options["time"] == KAFKA_TIME and not options["topic"]:
+        raise click.UsageError(f"--time {KAFKA_TIME} needs --topic")
     settings = Settings(**{name: options[name] for name in Settings.__dataclass_fields__})
     routing = Routing(options["key"], options["feedback_column"], options["max_keys"])
 

@@ -10,7 +10,8 @@ import numpy as np
 from fomostream.errors import InputError
 from fomostream.io.decimals import to_point
 from fomostream.io.lines import MAX_RECORD_BYTES
-from fomostream.schema.cells import MAX_COLUMNS, TIMESTAMP, encode, is_text
+from fomostream.schema.cells import MAX_COLUMNS, encode, is_text
+from fomostream.schema.stamps import UNDATED
 
 # Earlier ones win a tie: a comma is the likeliest to be inside the cells of another's file.
 DELIMITERS = "\t;|,"
@@ -117,7 +118,7 @@ def _values(row: _Row) -> np.ndarray:
 
 def _measured(row: _Row) -> np.ndarray:
     """Which cells are numbers or times."""
-    return _values(row) <= TIMESTAMP
+    return _values(row) <= UNDATED
 
 
 def _names(row: _Row, data: _Row) -> np.ndarray:

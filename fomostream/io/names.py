@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from fomostream.errors import InputError
 from fomostream.schema.roles import is_listed, listing
+from fomostream.settings import KAFKA_TIME, NONE
 from fomostream.stream.keyed import Batch, Streams
 
 # JSON has no header, and a field may be optional. It gets this many records to turn up in.
@@ -20,6 +21,7 @@ class NameCheck:
         self.done = False
         # Saved state has the same settings, so a field that is rare in JSON has had its chance.
         self._resumed = bool(streams.engines)
+        self._timed = self._resumed or not (streams.settings.durations or streams.settings.time not in (None, NONE))
 
     def see(self, batch: Batch, is_header: bool = False) -> None:
         """Call it before the batch is processed."""
@@ -35,6 +37,10 @@ class NameCheck:
         if is_header or self.records >= PATIENCE_RECORDS:
             self.finish()
 
+    def see_time(self, streams: Streams, ended: bool = False) -> None:
+        """Call it after a batch is processed."""
+        self._timed = self._timed or streams.require_time(ended)
+
     def finish(self) -> None:
         if self.done or not self.names:
             return
@@ -42,8 +48,11 @@ class NameCheck:
         if (known := self.streams.known_names()) and known.isdisjoint(self.names):
             raise InputError(f"the input has none of the columns of its context or state: {listing(sorted(known))}")
         if not self._resumed:
-            self._require("--columns", self.streams.settings.columns)
-            self._require("--ignore", self.streams.settings.ignore)
+            settings = self.streams.settings
+            self._require("--columns", settings.columns)
+            self._require("--ignore", settings.ignore)
+            self._require("--time", {settings.time} - {NONE, KAFKA_TIME})
+            self._require("--counters", [name for name in settings.counters if name != NONE])
 
     def _require(self, flag: str, columns: Iterable[str | None]) -> None:
         for column in filter(None, columns):

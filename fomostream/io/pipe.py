@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from datetime import timedelta
 from typing import IO
 
 from tqdm import tqdm
@@ -17,6 +18,7 @@ from fomostream.io.names import NameCheck
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.source import Format, read_batches
 from fomostream.io.tally import Tally
+from fomostream.settings import show_span
 from fomostream.state.folder import StateFolder
 from fomostream.stream.keyed import Streams
 
@@ -42,6 +44,7 @@ class Pipe:
                 self._save()
                 raise
             self.names.finish()
+            self.names.see_time(self.streams, ended=True)
             self._save()
         if self.tally.records["warmup"] and not self.tally.records["scored"]:
             log.info("the input ended within the warm-up: try a smaller --warmup, or --context")
@@ -65,11 +68,11 @@ class Pipe:
         streams, arrived = self.streams, time.monotonic()
         self.names.see(parsed.batch, is_header=isinstance(form, CsvFormat))
         if not (self._begun or streams.known_names()):
-            log.info(
-                f"warming up on the first {streams.settings.warmup:,} records"
-                + " of each key" * bool(parsed.batch.keys)
-            )
+            warmup = streams.settings.warmup
+            length = show_span(warmup) if isinstance(warmup, timedelta) else f"{warmup:,} records"
+            log.info(f"warming up on the first {length}" + " of each key" * bool(parsed.batch.keys))
         results = streams.process(parsed.batch)
+        self.names.see_time(streams)
         streams.require_a_usable_column()
         if self.state:
             self.state.changed = True
@@ -80,8 +83,10 @@ class Pipe:
 
     def _stage(self) -> str:
         engine = self.streams.engines.get("")
-        if engine is None or engine.context:
+        if engine is None or self.tally.records["scored"] or not engine.warming:
             return f"{self.tally.records['scored']:,} scored, {self.tally.outliers:,} flagged"
+        if engine.reservoir.timing.warming:
+            return f"warm-up {self.tally.records['warmup']:,}"
         return f"warm-up {engine.reservoir.size:,}/{engine.reservoir.next_refresh:,}"
 
     def _save(self) -> None:

@@ -1,9 +1,10 @@
 """An outlier's causes as the text of its `reason`."""
 
 import math
+from datetime import datetime, timedelta
 
 from fomostream.schema.cells import show
-from fomostream.stream.results import Cause, Symptom
+from fomostream.stream.results import Cause, Measure, Symptom
 
 REMARKS = {
     Symptom.VALUE: "",
@@ -13,13 +14,24 @@ REMARKS = {
     Symptom.STUCK: ", stuck or too steady",
     Symptom.PATTERN: ", out of its usual pattern",
 }
+UNITS = {Measure.CELL: "", Measure.GAIN_A_SECOND: "/s", Measure.GAIN_A_RECORD: "/record"}
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 def reason(causes: list[Cause]) -> str:
-    return "; ".join(
-        f"{column}={show(value)} (expected {show(_rounded(expected, value))}{REMARKS[symptom]})"
-        for column, value, expected, symptom in causes
-    )
+    return "; ".join(map(_text, causes))
+
+
+def _text(cause: Cause) -> str:
+    column, value, expected, symptom, measure, wall = cause
+    unit, when = UNITS[measure], ""
+    seen = show(value)
+    if unit and not isinstance(value, str) and not math.isnan(value):
+        seen = show(_rounded(value, expected)) + unit
+    if wall is not None:
+        time = datetime(1970, 1, 1) + timedelta(seconds=wall)
+        when = f" on a {WEEKDAYS[time.weekday()]} at {time:%H:%M}"
+    return f"{column}={seen} (expected {show(_rounded(expected, value))}{unit}{when}{REMARKS[symptom]})"
 
 
 def _rounded(expected: float | str, value: float | str) -> float | str:

@@ -17,7 +17,8 @@ from fomostream.io.csv_format import distinct
 from fomostream.io.csv_layout import DELIMITERS
 from fomostream.io.decimals import to_point
 from fomostream.io.fields import ADDED, PREFIX
-from fomostream.schema.cells import TIMESTAMP, encode, flatten, is_number
+from fomostream.schema.cells import encode, flatten, is_number
+from fomostream.schema.stamps import is_stamp
 
 
 @dataclass
@@ -38,9 +39,7 @@ class Scored:
     def time_column(self) -> str | None:
         first = self.columns.head(20)
         values = encode(list(first), first.to_numpy(object).ravel().tolist(), len(first)).values
-        return next(
-            (name for name, cells in zip(first, values.T, strict=True) if np.mean(cells == TIMESTAMP) > 0.5), None
-        )
+        return next((name for name, cells in zip(first, values.T, strict=True) if np.mean(is_stamp(cells)) > 0.5), None)
 
 
 def read_scored(path: Path) -> Scored:

@@ -1,13 +1,12 @@
 """Every cell as one float64, so that a batch is an array before anyone knows what its columns are.
 
-A number is itself, a missing cell is NaN, and other text is a code far above any number. These values are stored in
-state, so the encoding is part of the state format.
+A number is itself and a missing cell is NaN. Stamps, and above them other text, are codes far above any number. These
+values are stored in state, so the encoding is part of the state format.
 """
 
 import datetime
 import hashlib
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,25 +14,18 @@ import numpy as np
 from fastnumbers import try_array, try_float
 
 from fomostream.errors import InputError
+from fomostream.schema import stamps
 
 MAX_COLUMNS = 4096
 MAX_DEPTH = 32
 # Numbers are clipped to this, so that sums of their squares stay finite.
 LARGEST = 1e100
-TIMESTAMP = 1e200
 # Of a text, this much is kept to name it in reasons.
 LABEL_LENGTH = 60
 
 _MISSING = ["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "nil", "-", "--", "?", "\\n"]
 _WORDS = dict.fromkeys(_MISSING, math.nan) | {"true": 1.0, "false": 0.0}
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE_OR_TIME = re.compile(
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:$|[t _,])|\d\d?[-/.]\d\d?[-/.]\d{4}(?:$|[t _,])|\d{8}t\d{4}|\d{4}-\d\d$"
-    # With a short year, points make a date only of a padded day and month. The rest are versions, such as 2.1.10.
-    r"|(?:\d\d?[-/]\d\d?[-/]|(?:0[1-9]|[12]\d|3[01])\.(?:0[1-9]|1[0-2])\.)\d\d(?:$|[t _,])"
-    r"|(?:.{0,20}[ ,])?\d\d?:\d\d(?::\d\d)?(?:$|[ .,z+-]|[ap]m)"
-    rf"|(?:[a-z]{{3,9}},? )?(?:{_MONTH} +\d\d?,? \d\d|\d\d?[-/ ]{_MONTH}[-/ ,]+\d\d)"
-)
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
 
 
 class Records(NamedTuple):
@@ -52,11 +44,11 @@ def is_number(values: np.ndarray) -> np.ndarray:
 
 
 def is_text(values: np.ndarray) -> np.ndarray:
-    return values > TIMESTAMP
+    return values > stamps.UNDATED
 
 
 def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Callable[[str], str] = str.strip) -> Records:
-    """`cells` holds `rows` rows, one after the other: numbers, text of any kind, booleans or None.
+    """`cells` holds `rows` rows, one after the other: numbers, text of any kind, booleans, times or None.
 
     Text that is not a number gets a second chance to be one after `respell`.
     """
@@ -64,22 +56,28 @@ def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Calla
         raise InputError(f"{len(names):,} columns are more than the limit of {MAX_COLUMNS:,}")
     labels: dict[float, str] = {}
     known: dict[str, float] = {}
+    codes = []
 
     def other(cell: Any) -> float:
-        if cell is None or isinstance(cell, datetime.date | datetime.time | np.datetime64):
-            return TIMESTAMP if cell == cell and cell is not None else math.nan
-        text = str(cell)
-        if text not in known:
-            known[text] = _encode_text(respell(text), labels)
-        return known[text]
+        if isinstance(cell, _TIMES):
+            value = stamps.from_object(cell)
+        elif cell is None:
+            return math.nan
+        elif (text := str(cell)) in known:
+            value = known[text]
+        else:
+            value = known[text] = stamps.from_iso(text) or _encode_text(respell(text), labels)
+        if value > LARGEST:
+            codes.append(value)
+        return value
 
     try:
         values = try_array(cells, inf=math.nan, on_fail=other, on_type_error=other, on_overflow=math.nan)
     except OverflowError:
+        codes.clear()
         values = try_array([str(cell) for cell in cells], inf=math.nan, on_fail=other)
-    if len(values) and np.fmax.reduce(np.abs(values)) > LARGEST:
-        coded = np.isin(values, [TIMESTAMP, *labels])
-        values = np.where(coded, values, values.clip(-LARGEST, LARGEST))
+    if np.count_nonzero(np.abs(values) > LARGEST) > len(codes):
+        values = np.where(np.isin(values, codes), values, values.clip(-LARGEST, LARGEST))
     return Records(tuple(names), values.reshape(rows, len(names)), labels)
 
 
@@ -98,6 +96,8 @@ def encode_mappings(records: Sequence[Mapping[str, Any]]) -> Records:
 
 
 NESTED = frozenset({dict, list, tuple, np.ndarray})
+# In nanoseconds these would pass for plain integers.
+NUMPY_TIMES = frozenset({np.datetime64, np.timedelta64})
 
 
 def flatten(record: Mapping[Any, Any]) -> dict[str, Any]:
@@ -111,7 +111,7 @@ def flatten(record: Mapping[Any, Any]) -> dict[str, Any]:
             if type(value) in NESTED:
                 add(value.items() if isinstance(value, dict) else enumerate(value), f"{prefix}{name}.", depth + 1)
             else:
-                flat[f"{prefix}{name}"] = value
+                flat[f"{prefix}{name}"] = _in_microseconds(value) if type(value) in NUMPY_TIMES else value
 
     add(record.items(), "", 1)
     return flat
@@ -119,11 +119,15 @@ def flatten(record: Mapping[Any, Any]) -> dict[str, Any]:
 
 def as_given(value: float, labels: Mapping[float, str]) -> float | str:
     """The text behind a code. A number, or NaN, is itself."""
-    return "a timestamp" if value == TIMESTAMP else labels.get(value, value)
+    return "a timestamp" if stamps.FIRST_CODE <= value <= stamps.UNDATED else labels.get(value, value)
 
 
 def show(cell: float | str) -> str:
     return cell if isinstance(cell, str) else "missing" if math.isnan(cell) else f"{cell:.15g}"
+
+
+def _in_microseconds(time: np.datetime64 | np.timedelta64) -> Any:
+    return time.astype(f"{time.dtype.char}8[us]").item()
 
 
 def _encode_text(text: str, labels: dict[float, str]) -> float:
@@ -132,8 +136,8 @@ def _encode_text(text: str, labels: dict[float, str]) -> float:
     lowered = text.lower()
     if lowered in _WORDS:
         return _WORDS[lowered]
-    if _DATE_OR_TIME.match(lowered):
-        return TIMESTAMP
+    if (stamp := stamps.from_text(text)) is not None:
+        return stamp
     digest = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=6).digest()
     code = math.ldexp(2**52 + int.from_bytes(digest), 700)
     labels[code] = text[:LABEL_LENGTH]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fomostream.compiled.compiler import compiled
 from fomostream.schema.cells import LARGEST
-from fomostream.schema.roles import Role
+from fomostream.schema.roles import NUMERIC, Role
 
 # A category column gets an indicator for each of its commonest values, and one for all the others.
 INDICATORS = 12
@@ -33,7 +33,7 @@ class Features:
     """How each scored column becomes numbers. It is fitted to the raw rows of a `context`."""
 
     def __init__(self, roles: dict[str, Role], sources: dict[str, int], context: np.ndarray) -> None:
-        self.numeric = [name for name, role in roles.items() if role is Role.NUMBER]
+        self.numeric = [name for name, role in roles.items() if role in NUMERIC]
         self.sources = np.array([sources[name] for name in self.numeric], np.int64)
         self.low, self.high, gappy = _extent(context, self.sources)
         # A gap is filled with the median, for which the latest rows will do unless the column has gaps itself.

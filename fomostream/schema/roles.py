@@ -6,7 +6,8 @@ from enum import StrEnum
 
 import numpy as np
 
-from fomostream.schema.cells import TIMESTAMP, is_number, is_text
+from fomostream.schema.cells import is_number, is_text
+from fomostream.schema.stamps import is_stamp
 from fomostream.settings import Settings
 
 MAX_CATEGORIES = 64
@@ -21,15 +22,17 @@ EPOCH_RANGE = (1.2e9, 2.5e9)
 LATEST_SECONDS = 600
 
 # A name alone decides nothing. These settle it where a column behaves as a measurement and as a time or an id could.
-_TIME_NAME = re.compile(r"(?i)(^|[._ ])((up|date)?time(stamp)?|date|epoch|elapsed|ts|t|at)($|[._ ])")
-_ID_NAME = re.compile(r"(?i:(^|[._ ])(id|uid|uuid|guid|idx|index|seq|serial)$)|[a-z]I[dD]$|^$|^Unnamed: ")
+TIME_NAME = re.compile(r"(?i)(^|[._ ])((up|date)?time(stamp)?|date|epoch|elapsed|ts|t|at)($|[._ ])")
+ID_NAME = re.compile(r"(?i:(^|[._ ])(id|uid|uuid|guid|idx|index|seq|serial)$)|[a-z]I[dD]$|^$|^Unnamed: ")
 
 
 class Role(StrEnum):
     """What a column is. Its value is how a run names it on stderr."""
 
     NUMBER = "number"
+    RATE = "counter, by its rate"
     CATEGORY = "category"
+    TIME = "the time"
     TIMESTAMP = "timestamp"
     COUNTER = "counter"
     ID = "unique id"
@@ -38,17 +41,20 @@ class Role(StrEnum):
     IGNORED = "ignored"
 
 
-USED = (Role.NUMBER, Role.CATEGORY)
+NUMERIC = (Role.NUMBER, Role.RATE)
+USED = (*NUMERIC, Role.CATEGORY)
 
 
-def assign_roles(names: Mapping[str, int], context: np.ndarray, settings: Settings) -> dict[str, Role]:
-    """By name, sorted, so that the order of a record's fields never matters."""
+def assign_roles(
+    names: Mapping[str, int], context: np.ndarray, settings: Settings, settled: Mapping[str, Role]
+) -> dict[str, Role]:
+    """By name, sorted, so that the order of a record's fields never matters. Some are `settled` already."""
     latest = np.ascontiguousarray(context[-JUDGED_ROWS:].T)
     roles = {}
     for name in sorted(names):
         chosen = is_listed(name, settings.columns)
-        if is_listed(name, settings.ignore) or (settings.columns and not chosen):
-            roles[name] = Role.IGNORED
+        if name in settled or not is_wanted(name, settings):
+            roles[name] = settled.get(name, Role.IGNORED)
             continue
         role = _role(name, latest[names[name]])
         if role is Role.EMPTY:
@@ -62,9 +68,13 @@ def assign_roles(names: Mapping[str, int], context: np.ndarray, settings: Settin
     return roles
 
 
+def is_wanted(name: str, settings: Settings) -> bool:
+    return not is_listed(name, settings.ignore) and (not settings.columns or is_listed(name, settings.columns))
+
+
 def is_listed(name: str, listed: tuple[str, ...]) -> bool:
     """Listing a nested object lists all that is in it."""
-    return name in listed or any(name[: dot.start()] in listed for dot in re.finditer(r"\.", name))
+    return bool(listed) and (name in listed or any(name[: dot.start()] in listed for dot in re.finditer(r"\.", name)))
 
 
 def listing(items: Collection[str], most: int = 30) -> str:
@@ -73,8 +83,8 @@ def listing(items: Collection[str], most: int = 30) -> str:
 
 def describe_roles(roles: Mapping[str, Role]) -> str:
     shown = {name: f"{name or '(unnamed)'} ({role})".removesuffix(" (number)") for name, role in roles.items()}
-    used = [shown[name] for name, role in roles.items() if role in USED]
-    unused = [shown[name] for name, role in roles.items() if role not in USED]
+    used = [shown[name] for name, role in roles.items() if role in (*USED, Role.TIME)]
+    unused = [shown[name] for name, role in roles.items() if role not in (*USED, Role.TIME)]
     return f"using {listing(used) or 'no column'}" + (f"; not using {listing(unused)}" if unused else "")
 
 
@@ -84,7 +94,7 @@ def _role(name: str, cells: np.ndarray) -> Role:
         return Role.EMPTY
     numbers = present[is_number(present)]
     if len(numbers) < 0.9 * len(present):
-        if np.mean(present == TIMESTAMP) > 0.5:
+        if np.mean(is_stamp(present)) > 0.5:
             return Role.TIMESTAMP
         distinct = len(np.unique(present))
         if distinct <= min(MAX_CATEGORIES, max(2, len(present) / 3)):
@@ -101,31 +111,34 @@ def _numeric_role(name: str, numbers: np.ndarray) -> Role:
     # Clocks and counters may restart now and then, and may run backwards in an export.
     rising, falling = np.count_nonzero(steps > 0) / len(steps), np.count_nonzero(steps < 0) / len(steps)
     one_way = bool(min(rising, falling) < 0.02)
-    if _is_clock(name, numbers, steps, one_way):
+    if is_epoch_clock(name, numbers):
         return Role.TIMESTAMP
-    steady = max(rising, falling) > 0.95 and (_are_whole(numbers) or _are_even(steps))
+    steady = max(rising, falling) > 0.95 and (_are_whole(numbers) or are_even(steps))
     # Time since a start never goes back. A count of timeouts does, however seldom it moves.
     elapsed = (
-        _TIME_NAME.search(name) and min(rising, falling) < 0.1 * max(rising, falling) and np.count_nonzero(steps) > 2
+        TIME_NAME.search(name) and min(rising, falling) < 0.1 * max(rising, falling) and np.count_nonzero(steps) > 2
     )
     if one_way and (steady or elapsed):
         return Role.COUNTER
-    return Role.ID if _ID_NAME.search(name) and _could_be_ids(numbers) else Role.NUMBER
+    return Role.ID if ID_NAME.search(name) and _could_be_ids(numbers) else Role.NUMBER
 
 
-def _is_clock(name: str, numbers: np.ndarray, steps: np.ndarray, one_way: bool) -> bool:
+def is_epoch_clock(name: str, numbers: np.ndarray) -> bool:
     """Seconds to nanoseconds since 1970 that move on, but for records that are a little late."""
-    middle = numbers[len(numbers) // 2]
+    middle = numbers[len(numbers) // 2] if len(numbers) >= 4 else 0
     second = next((1000**unit for unit in range(4) if EPOCH_RANGE[0] < middle / 1000**unit < EPOCH_RANGE[1]), None)
     if second is None:
         return False
-    if not steps.any():
-        return bool(_TIME_NAME.search(name))
-    if one_way:
+    # A few absurd stamps do not make it something else.
+    sane = (numbers > EPOCH_RANGE[0] * second) & (numbers < EPOCH_RANGE[1] * second)
+    numbers = numbers[sane] if sane.mean() > 0.95 else numbers
+    if not (steps := np.diff(numbers)).any():
+        return bool(TIME_NAME.search(name))
+    if min(np.mean(steps > 0), np.mean(steps < 0)) < 0.02:
         # Many records may share a stamp. A heap that grows now and then does so in uneven leaps.
         return (
             np.mean(steps != 0) > 0.5
-            or _are_even(steps)
+            or are_even(steps)
             or np.median(np.abs(steps[steps != 0])) <= LATEST_SECONDS * second
         )
     moves_on = np.corrcoef(numbers - middle, np.arange(len(numbers)))[0, 1] > 0.98
@@ -136,7 +149,7 @@ def _are_whole(numbers: np.ndarray) -> bool:
     return np.array_equal(numbers, numbers.round())
 
 
-def _are_even(steps: np.ndarray) -> bool:
+def are_even(steps: np.ndarray) -> bool:
     moves = steps[steps != 0]
     return len(moves) > 2 and np.mean(np.isclose(moves, np.median(moves), rtol=0.02, atol=0)) > 0.9
 

@@ -13,7 +13,10 @@ IN_CONTEXT_1 = 2
 
 
 def from_format_1(entry: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    """Every row and verdict is kept. Scores are of another model, so the context's rows are scored again."""
+    """Every row and verdict is kept. Scores are of another model, so the context's rows are scored again.
+
+    Its stamps were stored without their dates, so the calendar is learned from new records alone.
+    """
     marks, standing, p_values = entry["marks"], arrays["standing"], arrays["p_values"].copy()
     size, fitted = len(standing), marks["reviewed"] if marks["fitted"] else 0
     if fitted:
@@ -26,4 +29,4 @@ def from_format_1(entry: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any]
         "status": np.where(standing == IN_CONTEXT_1, Status.ADMITTED, standing).astype(np.int8),
     }
     marks = {"next_refresh": marks["next_review"], "fitted": fitted}
-    return entry | {"marks": marks, "model": None}, arrays | upgraded
+    return entry | {"marks": marks, "model": None, "timing": {}}, arrays | upgraded

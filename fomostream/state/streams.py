@@ -1,11 +1,12 @@
 """Streams and batches as bytes, for folders, Kafka and pickles alike. docs/state.md describes the format."""
 
 from collections import defaultdict
+from datetime import timedelta
 from typing import Any
 
 from fomostream.errors import InputError
 from fomostream.schema.cells import Records
-from fomostream.settings import Settings
+from fomostream.settings import Settings, show_span
 from fomostream.state.container import Arrays, Saved, pack, unpack
 from fomostream.state.engines import dump_engine, load_engine
 from fomostream.state.migrations import from_format_1
@@ -71,7 +72,11 @@ def _engines(saved: Saved, settings: Settings) -> dict[str, Engine]:
 
 def _binding(streams: Streams) -> dict[str, Any]:
     settings = vars(streams.settings) | vars(streams.routing)
-    return {name: sorted(value) if isinstance(value := settings[name], tuple) else value for name in BINDING}
+    return {name: _plain(settings[name]) for name in BINDING}
+
+
+def _plain(value: Any) -> Any:
+    return sorted(value) if isinstance(value, tuple) else show_span(value) if isinstance(value, timedelta) else value
 
 
 def _shown(value: Any) -> str:

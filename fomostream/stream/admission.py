@@ -63,9 +63,13 @@ def new_normal(reservoir: Reservoir, adapt_after: int) -> np.ndarray:
 
 def until_promotion(reservoir: Reservoir, adapt_after: int) -> int:
     """The fewest records after which an episode could become the new normal."""
+    return max(_promotion_time(next_episode(reservoir), adapt_after) - reservoir.size, WAIT)
+
+
+def next_episode(reservoir: Reservoir) -> int:
+    """Where the open episode began, or else the earliest place where one still could."""
     held = reservoir.where(Status.QUARANTINED)
-    start = held[0] if len(held) else reservoir.size - WAIT
-    return max(int(_promotion_time(start, adapt_after)) - reservoir.size, WAIT)
+    return int(held[0]) if len(held) else max(reservoir.size - WAIT, 0)
 
 
 def held_back(reservoir: Reservoir) -> int:

@@ -1,5 +1,6 @@
 """All that a stream is scored by from one refresh to the next: a record goes through these steps in this order."""
 
+from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from fomostream.compiled.threads import single_threaded_blas
 from fomostream.model.scorer import Model
 from fomostream.settings import Settings
-from fomostream.signals.timeline import REFRESH_EVERY, Cursor
+from fomostream.signals.timeline import REFRESH_EVERY
 from fomostream.stream import admission
 from fomostream.stream.calibration import Calibration, softplus
-from fomostream.stream.context import Context, Reading
+from fomostream.stream.context import Context, Position, Reading
 from fomostream.stream.feedback import Feedback
 from fomostream.stream.overrides import Overrides
 from fomostream.stream.reservoir import Reservoir, Status
@@ -21,7 +22,7 @@ RESCORED_ROWS = 2048
 
 
 class Assessment(NamedTuple):
-    """Some consecutive records, scored but not yet learned."""
+    """Some consecutive records, scored but not yet learned. Scores and p-values are NaN for those in warm-up."""
 
     scores: np.ndarray
     p_values: np.ndarray
@@ -47,16 +48,19 @@ class Baseline:
                 reservoir.logits[unscored] = self.context.reread(unscored)
             self._calibrate()
 
-    def assess(self, rows: np.ndarray, cursor: Cursor | None) -> Assessment:
-        reading = self.context.read(rows, cursor)
-        logits = self.overrides.apply(reading.logits, rows, reading.novel, self.calibration)
-        return Assessment(softplus(logits), self.calibration.p_values(logits), reading)
+    def assess(self, rows: np.ndarray, position: Position) -> Assessment:
+        reading = self.context.read(rows, position)
+        logits = self.overrides.apply(reading.logits, reading.prepared.measured, reading.novel, self.calibration)
+        scores, p_values = softplus(logits), self.calibration.p_values(logits)
+        timing, times, warmup = self.reservoir.timing, reading.prepared.times, self.settings.warmup
+        if timing.warming and isinstance(warmup, timedelta):
+            early = slice(None) if times is None else timing.in_warm_up(times.now, warmup)
+            scores[early] = p_values[early] = np.nan
+        return Assessment(scores, p_values, reading)
 
     def like_faults(self, places: np.ndarray) -> np.ndarray:
         """Whether each of these rows of the reservoir is like a confirmed fault."""
-        return (
-            self.feedback.match(self.reservoir.values[places]).fault if self.feedback else np.zeros(len(places), bool)
-        )
+        return self.feedback.match(self._measured(places)).fault if self.feedback else np.zeros(len(places), bool)
 
     def hold_out_latest(self) -> None:
         """Score the last third of a first context against the rows before it, as if they had just arrived.
@@ -74,6 +78,9 @@ class Baseline:
                 reservoir.logits[places] = logits[places - places[0]]
                 self._calibrate()
 
+    def _measured(self, places: np.ndarray) -> np.ndarray:
+        return self.context.preparation.replay(self.reservoir.rows).measured[places]
+
     def _calibrate(self) -> None:
         reservoir = self.reservoir
         normal = reservoir.where(Status.ADMITTED)
@@ -81,5 +88,5 @@ class Baseline:
         logits = reservoir.logits[normal]
         self.overrides = Overrides(self.feedback, float(logits.std()))
         if self.feedback:
-            logits = self.overrides.boosted(logits, reservoir.values[normal])
+            logits = self.overrides.boosted(logits, self._measured(normal))
         self.calibration = Calibration(logits, admission.held_back(reservoir), self.context.usual_logit)

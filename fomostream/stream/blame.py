@@ -11,10 +11,11 @@ from fomostream.evidence import Statistic as S
 from fomostream.model.kernels.explain import explain
 from fomostream.schema.cells import as_given
 from fomostream.schema.features import Features, category_values
+from fomostream.schema.roles import Role
 from fomostream.signals.scales import tails_out
 from fomostream.signals.timeline import Timeline
-from fomostream.stream.context import Context
-from fomostream.stream.results import Cause, Symptom
+from fomostream.stream.context import Context, Reading
+from fomostream.stream.results import Cause, Measure, Symptom
 
 MOST_NAMED = 3
 # Further columns are named if they have this much of the first one's blame, or as much as a novel cell.
@@ -52,6 +53,9 @@ class Blame:
 
     names: list[str]
     finding: Finding
+    measures: list[Measure]
+    # Each row's wall clock, for the columns that follow a calendar.
+    walls: dict[str, list[float]]
 
     def shares(self, row: int) -> dict[str, float]:
         amounts = self.finding.amounts[row] + 1e-12
@@ -62,27 +66,41 @@ class Blame:
         parts = (np.take_along_axis(array, worst, 1).tolist() for array in self.finding)
         return [
             [
-                Cause(self.names[column], as_given(seen, labels), as_given(expected, labels), Symptom(symptom))
-                for column, amount, seen, expected, symptom in zip(*row, strict=True)
-                if amount >= min(WORTH_NAMING * row[1][0], NOVEL_BLAME)
+                Cause(
+                    name := self.names[column],
+                    as_given(seen, labels),
+                    as_given(expected, labels),
+                    Symptom(symptom),
+                    self.measures[column],
+                    self.walls[name][row] if name in self.walls else None,
+                )
+                for column, amount, seen, expected, symptom in zip(*cells, strict=True)
+                if amount >= min(WORTH_NAMING * cells[1][0], NOVEL_BLAME)
             ]
-            for row in zip(worst.tolist(), *parts, strict=True)
+            for row, cells in enumerate(zip(worst.tolist(), *parts, strict=True))
         ]
 
 
-def blame(context: Context, rows: np.ndarray, statistics: np.ndarray | None) -> Blame:
-    """`statistics` are those of the `rows`, if the context has a timeline."""
-    features = context.features
+def blame(context: Context, reading: Reading, chosen: np.ndarray) -> Blame:
+    """For the `chosen` of the rows that were read."""
+    features, prepared, seasonal = context.features, reading.prepared, context.preparation.seasonal
+    rows = prepared.adjusted[chosen]
     amounts, wanted = explain(context.scorer.geometry, features.table(rows).features)
     numbers = _blame_numbers(features, rows, amounts, wanted)
-    if context.timeline and statistics is not None:
-        numbers = _with_the_past(numbers, context.timeline, statistics)
+    if context.timeline and reading.trace:
+        numbers = _with_the_past(numbers, context.timeline, reading.trace.statistics[chosen])
+    seen, expected, walls = prepared.measured[chosen][:, features.sources], numbers.expected, {}
+    if prepared.usual and prepared.times:
+        expected[:, np.searchsorted(features.numeric, seasonal)] = prepared.usual.value[chosen]
+        walls = dict.fromkeys(seasonal, prepared.times.wall[chosen].tolist())
     parts = [
-        numbers._replace(expected=features.possible(numbers.expected, numbers.seen)),
+        numbers._replace(seen=seen, expected=features.possible(expected, seen)),
         *_blame_categories(features, rows, amounts, wanted),
     ]
     names = features.numeric + [category.name for category in features.categories]
-    return Blame(names, Finding(*(np.column_stack(arrays) for arrays in zip(*parts, strict=True))))
+    gain = Measure.GAIN_A_SECOND if prepared.times else Measure.GAIN_A_RECORD
+    measures = [gain if context.roles[name] is Role.RATE else Measure.CELL for name in names]
+    return Blame(names, Finding(*(np.column_stack(arrays) for arrays in zip(*parts, strict=True))), measures, walls)
 
 
 def _blame_numbers(features: Features, rows: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> Finding:

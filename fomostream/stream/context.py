@@ -8,11 +8,12 @@ from fomostream.compiled.threads import beside, in_parts
 from fomostream.model.kernels.gating import weigh
 from fomostream.model.scorer import Model, Scorer
 from fomostream.schema.features import Features
-from fomostream.schema.roles import assign_roles
+from fomostream.schema.roles import NUMERIC, assign_roles
 from fomostream.settings import Settings
 from fomostream.signals.fitting import evenly
 from fomostream.signals.scales import place
 from fomostream.signals.timeline import FEWEST_ROWS, REFRESH_EVERY, Cursor, Timeline, Trace
+from fomostream.stream.preparation import Place, Preparation, Prepared
 from fomostream.stream.reservoir import Reservoir
 
 # The table logits of this many members show what is usual.
@@ -23,12 +24,24 @@ TABLE_ROWS = 1280
 ROWS_PER_PASS = 64
 
 
+class Position(NamedTuple):
+    """All that carries over from one record to the next, between refreshes."""
+
+    place: Place
+    cursor: Cursor | None
+
+
 class Reading(NamedTuple):
     """What the network makes of some consecutive rows."""
 
     logits: np.ndarray
     novel: np.ndarray
     trace: Trace | None  # None where the order of rows is not used
+    prepared: Prepared
+
+    @property
+    def after(self) -> Position:
+        return Position(self.prepared.after, self.trace.cursor if self.trace else None)
 
 
 class Context:
@@ -39,10 +52,12 @@ class Context:
     ) -> None:
         """The table layers see only the `trusted` of the members, if that is given."""
         self.members = members = reservoir.members(settings.context_size, stop)
-        self.rows = rows = reservoir.values[:stop]
-        own = rows[members]
-        self.roles = assign_roles(reservoir.names, own, settings)
-        self.features = Features(self.roles, reservoir.names, own)
+        raw, names = reservoir.values[:stop], reservoir.names
+        self.roles = assign_roles(names, raw[members], settings, reservoir.timing.roles)
+        self.preparation = Preparation(reservoir, stop, {name for name, role in self.roles.items() if role in NUMERIC})
+        prepared = self.preparation.prepare(raw, self.preparation.start)
+        self.rows = rows = prepared.adjusted
+        self.features = Features(self.roles, names, prepared.measured[members])
         self.tabled = members if trusted is None else members[trusted]
         fitting, gap = None, 0
         if settings.temporal == "auto" and len(members) >= FEWEST_ROWS and self.features.numeric:
@@ -60,17 +75,19 @@ class Context:
             self.table_traits = np.array([median, high - median], np.float32)
             self.weighing = model.gates.encode(timeline.traits, self.table_traits)
             logits = self._weigh(timeline, timeline.replay(self.tabled[sample]), logits)
-        self.start = timeline.start if timeline else None
+        self.start = Position(prepared.after, timeline.start if timeline else None)
         self.usual_logit = _median_and_high(logits)[1]
 
-    def read(self, rows: np.ndarray, cursor: Cursor | None) -> Reading:
-        """For `rows`, as the records that come at `cursor`."""
-        features, numbers, novel = self.features.table(rows)
-        if self.timeline is None or cursor is None:
-            return Reading(self.scorer.logits(features), novel, None)
-        trace = self.timeline.follow(numbers, cursor)
+    def read(self, rows: np.ndarray, position: Position) -> Reading:
+        """For raw `rows`, as the records that come at `position`."""
+        prepared = self.preparation.prepare(rows, position.place)
+        features, numbers, novel = self.features.table(prepared.adjusted)
+        if self.timeline is None or position.cursor is None:
+            return Reading(self.scorer.logits(features), novel, None, prepared)
+        trace = self.timeline.follow(numbers, position.cursor)
         self.timeline.discount_drift(features, trace.statistics)
-        return Reading(self._weigh(self.timeline, trace.statistics, self.scorer.logits(features)), novel, trace)
+        logits = self._weigh(self.timeline, trace.statistics, self.scorer.logits(features))
+        return Reading(logits, novel, trace, prepared)
 
     def reread(self, places: np.ndarray) -> np.ndarray:
         """The logits that the members at `places`, which are in order, would get as new records."""

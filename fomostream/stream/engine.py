@@ -4,20 +4,27 @@ A record is scored against the baseline, and then waits in the reservoir for the
 """
 
 from collections import ChainMap
+from datetime import timedelta
 
 import numpy as np
 
+from fomostream.errors import InputError
 from fomostream.model.scorer import load_model
 from fomostream.schema.cells import Records
-from fomostream.settings import Settings
-from fomostream.signals.timeline import REFRESH_EVERY, Cursor
+from fomostream.settings import NONE, Settings, Span
+from fomostream.signals.timeline import REFRESH_EVERY
 from fomostream.stream.baseline import Assessment, Baseline
 from fomostream.stream.blame import Blame, blame
-from fomostream.stream.context import Context, Reading
+from fomostream.stream.context import Context, Position, Reading
 from fomostream.stream.refresh import FEWEST_ROWS, Refresher
 from fomostream.stream.reservoir import Reservoir
 from fomostream.stream.results import Results
 from fomostream.stream.verdicts import OUTLIER, UNKNOWN, Verdicts
+
+# A warm-up of some duration scores from this many records on, which show the clock, but keeps its scores to itself.
+CLOCKED_ROWS = 4
+# A stream that has shown no time in this many records has none.
+PATIENCE_ROWS = 32
 
 
 class Engine:
@@ -27,24 +34,40 @@ class Engine:
         self, settings: Settings, reservoir: Reservoir | None = None, verdicts: Verdicts | None = None
     ) -> None:
         self.settings, self.model = settings, load_model(settings.model, settings.device)
-        self.reservoir = reservoir = reservoir or Reservoir(next_refresh=max(settings.warmup, FEWEST_ROWS))
+        self.reservoir = reservoir = reservoir or _empty_reservoir(settings.warmup)
         self.verdicts = verdicts or Verdicts()
         self.baseline: Baseline | None = None
         self._refresher = Refresher(reservoir, self.verdicts, settings, self.model)
-        self._cursor: Cursor | None = None
+        self._position: Position
         self._promotions: list[int] = []
         if reservoir.fitted:
             baseline, since = self._refresher.current(), slice(reservoir.fitted, reservoir.size)
             self._use(baseline)
             if reservoir.size > reservoir.fitted:
-                _, p_values, reading = baseline.assess(reservoir.values[since], self._cursor)
-                np.copyto(reservoir.p_values[since], p_values, where=np.isnan(reservoir.p_values[since]))
+                _, p_values, reading = baseline.assess(reservoir.values[since], self._position)
+                np.copyto(reservoir.p_values[since], np.fmin(p_values, 1), where=np.isnan(reservoir.p_values[since]))
                 self._keep(since, reading)
 
     @property
     def context(self) -> Context | None:
         """None in warm-up."""
         return self.baseline.context if self.baseline else None
+
+    @property
+    def warming(self) -> bool:
+        return self.baseline is None or self.reservoir.timing.warming
+
+    def require_time(self, ended: bool = False) -> None:
+        """Raise if the settings need a time column, and the stream has shown that it has none."""
+        time, durations, reservoir = self.settings.time, self.settings.durations, self.reservoir
+        if reservoir.timing.column is None and reservoir.fitted >= (1 if ended else PATIENCE_ROWS):
+            if time not in (None, NONE):
+                raise InputError(f"time names {time!r}, which holds no dates with a year and no epoch numbers")
+            if durations:
+                raise InputError(
+                    f"{durations[0]} is a duration, but no one column is plainly the time. "
+                    "Name it with --time, or give a count of records"
+                )
 
     def process(self, records: Records, verdicts: np.ndarray | None = None, with_reasons: bool = True) -> Results:
         """Score each record, then learn from it, and then from its verdict if it has one."""
@@ -60,7 +83,7 @@ class Engine:
                 results.flags[start:stop] = assessment.p_values <= self.settings.alpha
                 if with_reasons and len(flagged := np.flatnonzero(results.flags[start:stop])):
                     labels = ChainMap(segment.labels, self.reservoir.labels)
-                    causes = self.blame(segment, assessment, flagged).causes(labels)
+                    causes = self.blame(assessment, flagged).causes(labels)
                     results.causes.update(zip((start + flagged).tolist(), causes, strict=True))
             self.learn(segment, assessment)
             if verdicts is not None and judged and judged[-1] < stop:
@@ -71,30 +94,30 @@ class Engine:
 
     def assess(self, records: Records) -> Assessment | None:
         """Score records as the next in the stream, and change nothing. None in warm-up."""
-        return self.baseline.assess(self.reservoir.align(records), self._cursor) if self.baseline else None
+        return self.baseline.assess(self.reservoir.align(records), self._position) if self.baseline else None
 
     def scores(self, records: Records) -> np.ndarray:
         """The same for any number of records, in passes that bound the memory. They are 0 in warm-up."""
-        scores, rows, cursor = np.zeros(len(records.values)), self.reservoir.align(records), self._cursor
+        scores, rows = np.zeros(len(records.values)), self.reservoir.align(records)
         if self.baseline is None:
             return scores
+        position = self._position
         for start in range(0, len(rows), REFRESH_EVERY):
             part = slice(start, start + REFRESH_EVERY)
-            scores[part], _, reading = self.baseline.assess(rows[part], cursor)
-            cursor = reading.trace.cursor if reading.trace else None
-        return scores
+            scores[part], _, reading = self.baseline.assess(rows[part], position)
+            position = reading.after
+        return np.fmax(scores, 0)
 
-    def blame(self, records: Records, assessment: Assessment, chosen: np.ndarray) -> Blame:
+    def blame(self, assessment: Assessment, chosen: np.ndarray) -> Blame:
         """For the `chosen` of the records that `assessment` is of."""
         assert self.context is not None
-        trace = assessment.reading.trace
-        return blame(self.context, self.reservoir.align(records)[chosen], trace.statistics[chosen] if trace else None)
+        return blame(self.context, assessment.reading, chosen)
 
     def learn(self, records: Records, assessment: Assessment | None) -> None:
         """Take in what was last assessed. The records must not run past the next refresh; one never does."""
         place = self.reservoir.append(records)
         if assessment:
-            self.reservoir.p_values[place] = assessment.p_values
+            self.reservoir.p_values[place] = np.fmin(assessment.p_values, 1)
             self._keep(place, assessment.reading)
         if self.reservoir.size == self.reservoir.next_refresh:
             if self.baseline is None:
@@ -106,16 +129,30 @@ class Engine:
         """Skip the warm-up, if there are enough of these records. They are known to be good."""
         self.reservoir.append(records)
         if self.reservoir.size >= FEWEST_ROWS:
+            self.reservoir.timing.warming = False
             self._use(self._refresher.first(screen=False))
 
     def take_verdicts(self, records: Records, is_outlier: np.ndarray) -> None:
         self.reservoir.add_columns(records)
-        rows = self.reservoir.align(records)
+        rows = self._measured(self.reservoir.align(records))
         self.verdicts.add(rows, is_outlier)
         if self.baseline and self.baseline.feedback:
             self.baseline.feedback.add(rows, is_outlier)
         if self.baseline and self.verdicts.need_refresh():
             self._refresh(self.baseline)
+
+    def _measured(self, rows: np.ndarray) -> np.ndarray:
+        """With the rates that they had in the stream. One that is not in the reservoir is taken to come next."""
+        if self.context is None or (preparation := self.context.preparation).counters is None:
+            return rows
+        past, measured = self.reservoir.rows, []
+        rates = preparation.replay(past).measured
+        for row in rows:
+            same = np.flatnonzero(((past == row) | np.isnan(row)).all(axis=1))
+            measured.append(
+                rates[same[-1]] if len(same) else preparation.measure(row[None], self._position.place).measured[0]
+            )
+        return np.reshape(measured, rows.shape)
 
     def _refresh(self, baseline: Baseline) -> None:
         baseline, adopted = self._refresher.next(baseline)
@@ -124,9 +161,15 @@ class Engine:
             self._promotions.append(adopted)
 
     def _use(self, baseline: Baseline) -> None:
-        self.baseline, self._cursor = baseline, baseline.context.start
+        self.baseline, self._position = baseline, baseline.context.start
 
     def _keep(self, place: slice, reading: Reading) -> None:
-        self.reservoir.logits[place] = reading.logits
+        self.reservoir.logits[place], self._position = reading.logits, reading.after
         if reading.trace:
-            self.reservoir.matches[place], self._cursor = reading.trace.matches, reading.trace.cursor
+            self.reservoir.matches[place] = reading.trace.matches
+
+
+def _empty_reservoir(warmup: Span) -> Reservoir:
+    reservoir = Reservoir(CLOCKED_ROWS if isinstance(warmup, timedelta) else max(warmup, FEWEST_ROWS))
+    reservoir.timing.warming = isinstance(warmup, timedelta)
+    return reservoir

@@ -13,6 +13,7 @@ from fomostream.model.kernels.table_evidence import to_points
 from fomostream.schema.features import Features
 from fomostream.schema.roles import assign_roles
 from fomostream.settings import Settings
+from fomostream.stream.preparation import Preparation
 from fomostream.stream.reservoir import Reservoir
 from fomostream.stream.verdicts import Verdicts
 
@@ -45,15 +46,17 @@ class Matches(NamedTuple):
 
 
 class Feedback:
-    """What a stream's verdicts say about other rows. It is made at each refresh. `context`, and all rows, are raw."""
+    """What a stream's verdicts say about other rows. It is made at each refresh. Rows are as measured."""
 
     @classmethod
     def of(cls, reservoir: Reservoir, verdicts: Verdicts, settings: Settings) -> Self | None:
         """None until a refresh has taken in a verdict."""
         if not verdicts.fitted:
             return None
-        context = reservoir.values[reservoir.members(settings.context_size)]
-        features = Features(assign_roles(reservoir.names, context, settings), reservoir.names, context)
+        members, raw = reservoir.members(settings.context_size), reservoir.values[: reservoir.fitted]
+        context = Preparation(reservoir, reservoir.fitted).replay(raw).measured[members]
+        roles = assign_roles(reservoir.names, raw[members], settings, reservoir.timing.roles)
+        features = Features(roles, reservoir.names, context)
         rows, is_outlier, fitted = verdicts.widened(len(reservoir.names)), verdicts.is_outlier, verdicts.fitted
         feedback = cls(features, context, rows[:fitted], is_outlier[:fitted], settings.seed)
         feedback.add(rows[fitted:], is_outlier[fitted:])

@@ -69,8 +69,21 @@ class Streams:
 
     def require_a_usable_column(self) -> None:
         engine = self.engines.get("")
-        if engine and engine.context and not any(role in USED for role in engine.context.roles.values()):
+        if (
+            engine
+            and engine.context
+            and not engine.warming
+            and not any(role in USED for role in engine.context.roles.values())
+        ):
             raise InputError("no column can be scored. Name some with --columns, or set --delimiter")
+
+    def require_time(self, ended: bool = False) -> bool:
+        """Raise if the settings need a time column that the stream lacks. Return whether a key has shown one."""
+        if any(engine.reservoir.timing.column is not None for engine in self.engines.values()):
+            return True
+        for engine in self.engines.values():
+            engine.require_time(ended)
+        return False
 
     def _engine(self, key: str) -> Engine:
         if key not in self.engines:
@@ -94,6 +107,8 @@ class Streams:
             description = describe_roles(engine.context.roles)
             if description != self._announced:
                 log.info(description)
+                if doubt := engine.reservoir.timing.doubt(engine.reservoir.names, engine.reservoir.rows):
+                    log.warning(f"{doubt} Settle it with --date-order dmy or mdy")
             self._announced = description
 
 

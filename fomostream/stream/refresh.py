@@ -2,15 +2,18 @@
 not depend on how records are batched.
 """
 
+from datetime import timedelta
+
 import numpy as np
 
 from fomostream.model.scorer import Model
-from fomostream.settings import Settings
+from fomostream.settings import ADAPT_AFTER, Settings
 from fomostream.signals.timeline import refresh_interval
 from fomostream.stream import admission
 from fomostream.stream.baseline import Baseline
 from fomostream.stream.recurrence import recurring
 from fomostream.stream.reservoir import Reservoir, Status
+from fomostream.stream.timekeeping import records_in, review_timing
 from fomostream.stream.verdicts import Verdicts
 
 FEWEST_ROWS = 2
@@ -28,6 +31,7 @@ class Refresher:
         """From all the records so far. `screen` them unless they are known to be good."""
         reservoir = self.reservoir
         reservoir.status[: reservoir.size] = Status.ADMITTED
+        review_timing(reservoir, self.verdicts, self.settings)
         baseline = self._renewed()
         if screen and len(faults := admission.screen(reservoir)):
             reservoir.status[faults] = Status.EXCLUDED
@@ -46,15 +50,20 @@ class Refresher:
 
     def next(self, baseline: Baseline) -> tuple[Baseline, int]:
         """The baseline after this one, and how many records have just become the new normal."""
-        reservoir, adapt_after = self.reservoir, self.settings.adapt_after
+        reservoir = self.reservoir
         ended = admission.review(reservoir)
+        adapt_after = self._adapt_after()
         self._exclude_faults(baseline, reservoir.where(Status.WAITING, Status.QUARANTINED))
         self._admit(baseline, adopted := admission.new_normal(reservoir, adapt_after))
+        if rescore := review_timing(reservoir, self.verdicts, self.settings):
+            reservoir.logits[:] = reservoir.matches[:] = np.nan
         baseline = self._renewed()
         if ended:
             excluded = admission.episodes(reservoir, Status.EXCLUDED)
             if self._admit(baseline, recurring(baseline.context, excluded, len(ended), adapt_after)):
                 baseline = self._renewed()
+        if rescore:
+            baseline.hold_out_latest()
         return baseline, len(adopted)
 
     def current(self) -> Baseline:
@@ -62,7 +71,8 @@ class Refresher:
         return Baseline(self.reservoir, self.verdicts, self.settings, self.model)
 
     def _renewed(self) -> Baseline:
-        self.reservoir.slide(self.settings.context_size)
+        span, size = self.settings.adapt_after, self.settings.context_size
+        self.reservoir.slide(size, most_held=size + (0 if isinstance(span, timedelta) else span))
         self.verdicts.slide(self.reservoir.drop_unused_columns(self.settings.context_size))
         baseline = self.current()
         if self._exclude_faults(baseline, baseline.context.members):
@@ -86,8 +96,15 @@ class Refresher:
         return True
 
     def _schedule(self, members: int) -> None:
-        wait = min(self._interval(members), admission.until_promotion(self.reservoir, self.settings.adapt_after))
+        wait = min(self._interval(members), admission.until_promotion(self.reservoir, self._adapt_after()))
         self.reservoir.next_refresh = self.reservoir.size + wait
+
+    def _adapt_after(self) -> int:
+        """In records, from the start of the episode that is open or could be next."""
+        span = self.settings.adapt_after
+        if not isinstance(span, timedelta):
+            return span
+        return records_in(span, self.reservoir, admission.next_episode(self.reservoir)) or ADAPT_AFTER
 
     def _interval(self, members: int) -> int:
         # A small context that is full has stopped growing, so it serves until it has turned over.

@@ -7,6 +7,7 @@ import numpy as np
 
 from fomostream.schema.cells import MAX_COLUMNS, Records, is_text
 from fomostream.signals.matching import MATCHES
+from fomostream.stream.timing import Timing
 
 
 class Status(IntEnum):
@@ -30,6 +31,7 @@ class Reservoir:
         self.next_refresh, self.fitted, self.size = next_refresh, fitted, 0
         self.names: dict[str, int] = {}
         self.labels: dict[float, str] = {}
+        self.timing = Timing()
         # These have room for more than `size` rows.
         self.values = np.empty((0, 0))
         self.logits, self.p_values = np.empty((2, 0))
@@ -74,12 +76,13 @@ class Reservoir:
         """What these rows scored on arrival no longer holds, so the next context scores them again."""
         self.logits[rows], self.matches[rows], self.p_values[rows] = np.nan, np.nan, 1
 
-    def slide(self, context_size: int) -> None:
-        """Drop the rows that the next context has no use for."""
+    def slide(self, context_size: int, most_held: int) -> None:
+        """Drop the rows that the next context has no use for. An open episode keeps its first, and `most_held` more."""
         members, keep = self.members(context_size), np.ones(self.size, bool)
         # Members were matched with the rows before them, and excluded rows keep time true, so both stay, up to a limit.
         keep[: max(members[0] - context_size, 0)] = False
         keep[self.where(Status.EXCLUDED)[:-context_size]] = False
+        keep[self.where(Status.QUARANTINED)[1:-most_held]] = False
         if np.count_nonzero(~keep) > self.size // 8:
             self._rearrange(np.flatnonzero(keep), self.size)
             if self.labels:

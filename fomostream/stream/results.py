@@ -17,6 +17,14 @@ class Symptom(IntEnum):
     PATTERN = auto()
 
 
+class Measure(IntEnum):
+    """What a cause's value and expected value are of."""
+
+    CELL = auto()
+    GAIN_A_SECOND = auto()
+    GAIN_A_RECORD = auto()
+
+
 class Cause(NamedTuple):
     """One column's part in an outlier. A value is a number, the user's text, or NaN for a missing cell."""
 
@@ -24,6 +32,9 @@ class Cause(NamedTuple):
     value: float | str
     expected: float | str
     symptom: Symptom
+    measure: Measure
+    # The wall clock's time in seconds since 1970, if what is expected goes by the calendar.
+    wall: float | None
 
 
 class Results(NamedTuple):

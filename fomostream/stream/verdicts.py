@@ -31,7 +31,7 @@ def read_verdicts(cells: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Verdicts:
-    """Raw rows in the reservoir's columns, oldest first."""
+    """Rows in the reservoir's columns, oldest first. They are raw, but that a counter's cell holds its rate."""
 
     rows: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     is_outlier: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
@@ -48,6 +48,10 @@ class Verdicts:
     def widened(self, columns: int) -> np.ndarray:
         """The rows, with the columns that have appeared since they were stored."""
         return np.pad(self.rows, ((0, 0), (0, columns - self.rows.shape[1])), constant_values=np.nan)
+
+    def forget(self, columns: list[int]) -> None:
+        """The cells of columns that have become counters, or ceased to be."""
+        self.rows[:, [column for column in columns if column < self.rows.shape[1]]] = np.nan
 
     def slide(self, columns: np.ndarray) -> None:
         """Drop the oldest, and the cells that `columns` is false for. Mark the rest as part of the next context."""

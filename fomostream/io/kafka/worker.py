@@ -17,6 +17,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
 
 from fomostream.errors import InputError
@@ -30,7 +31,8 @@ from fomostream.io.lines import decode, within_limit
 from fomostream.io.names import NameCheck
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.tally import Tally
-from fomostream.stream.keyed import Streams
+from fomostream.settings import KAFKA_TIME
+from fomostream.stream.keyed import Batch, Streams
 from fomostream.stream.preload import preload_kernels
 from fomostream.stream.results import Results
 
@@ -153,7 +155,11 @@ class Worker(ConsumerRebalanceListener):
         if self.names or all(each.offset is None for each in self.logs.values()):
             self.names = self.names or NameCheck(streams)
             self.names.see(parsed.batch)
+        if self.settings.time == KAFKA_TIME:
+            parsed = parsed._replace(batch=_with_timestamps(parsed.batch, messages))
         results = streams.process(parsed.batch)
+        if self.names:
+            self.names.see_time(streams)
         output_topic, output_partition = self.cluster.output_topic, partition % self.output_partitions
         outgoing: list[Message] = []
         for message, text, (_, prefix) in zip(messages, render_open(parsed, results), parsed.originals, strict=True):
@@ -175,3 +181,15 @@ class Worker(ConsumerRebalanceListener):
         deadline = threading.Timer(STOP_SECONDS, give_up)
         deadline.daemon = True
         deadline.start()
+
+
+def _with_timestamps(batch: Batch, messages: list[Any]) -> Batch:
+    """As one more column, so that the journal has them too."""
+    names, values, _ = batch.records
+    seconds = [message.timestamp / 1000 if message.timestamp > 0 else np.nan for message in messages]
+    kept = [index for index, name in enumerate(names) if name != KAFKA_TIME]
+    names, values = (
+        (*(names[index] for index in kept), KAFKA_TIME),
+        np.column_stack([values[:, kept], seconds]).copy("C"),
+    )
+    return batch._replace(records=batch.records._replace(names=names, values=values))
