@@ -23,17 +23,19 @@ PATIENCE = 3
 SETTLED_DAYS = 15
 # A calendar is tried on its latest week, and on at least this many slots. It needs this long a past.
 TRIED_SLOTS, SHORTEST_PAST = 200, 3 * DAY
-# A time gets more room than the quiet ones once its spread is this many times theirs.
-LOUD = 1.5
+# It takes this long a past to show a weekly habit: two faults can be a week apart by chance.
+HABIT = 3 * WEEK
 # A weekday that differs from the other days is known to about this share of the difference.
 WEEKLY_DOUBT = 0.05
+# In amplitudes of the day.
+LEAST_SPREAD = 0.001
 
 
 class Usual(NamedTuple):
     """Arrays are (records, d)."""
 
     value: np.ndarray
-    room: np.ndarray  # 1 at the quietest times, and more where days differ more
+    spread: np.ndarray  # how far other days have been from it
 
 
 class Slots(NamedTuple):
@@ -60,25 +62,19 @@ class Calendar:
         reach = min(max(float(np.median(np.diff(times[-TRIED_SLOTS:]))), SLOT), DAY / 2)
         self._daily = Slots(times, values, spreads, reach)
         self._weekly = self._daily._replace(values=values - _expect(self._daily, times, DAY, DAYS, False)[0])
-        self.centre = self.origins + self._scales[0, -1]
-
-        latest = slice(min(times.searchsorted(times[-1] - WEEK), max(len(times) - TRIED_SLOTS, 0)), None)
-        expected, spread = self._shape(times[latest])
-        self._latest = times[latest], values[latest, : self.d], expected
-        spread = np.sort((spread * amplitude[latest]).T)
-        self._quiet = np.maximum(spread[:, spread.shape[1] // 2], spread.mean(axis=1) / 4) + 1e-3 * amplitude[-1]
 
     def usual(self, walls: np.ndarray) -> Usual:
         (level, amplitude), (expected, spread) = _interpolated(self._days, self._scales, walls), self._shape(walls)
-        room = 1 + LOUD * np.maximum(spread * amplitude / self._quiet - LOUD, 0)
-        return Usual(self.origins + level + amplitude * expected, room)
+        return Usual(self.origins + level + amplitude * expected, amplitude * (spread + LEAST_SPREAD))
 
     def skill(self) -> np.ndarray:
         """For each column, the share of its error at the wrong time of day that the right time saves.
 
         It is near 0 for noise and for a column that only wanders, however well yesterday predicts today.
         """
-        times, values, expected = self._latest
+        times = self._daily.times
+        first = min(times.searchsorted(times[-1] - WEEK), max(len(times) - TRIED_SLOTS, 0))
+        times, values, expected = times[first:], self._daily.values[first:, : self.d], self._shape(times[first:])[0]
         # No fault counts for more than the calendar's own swing.
         swing = np.ptp(expected, axis=0)
 
@@ -90,7 +86,8 @@ class Calendar:
 
     def _shape(self, walls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         daily, daily_spread = _expect(self._daily, walls, DAY, DAYS, False)[:, :, : self.d]
-        weekly, weekly_spread = _expect(self._weekly, walls, WEEK, WEEKS, True)[:, :, : self.d]
+        habitual = np.maximum(walls, self._daily.times[-1])[:, None] - self._daily.times[0] >= HABIT
+        weekly, weekly_spread = _expect(self._weekly, walls, WEEK, WEEKS, True)[:, :, : self.d] * habitual
         return daily + weekly, np.maximum(daily_spread, weekly_spread) + WEEKLY_DOUBT * np.abs(weekly)
 
 
@@ -130,7 +127,7 @@ def _interpolated(days: np.ndarray, scales: np.ndarray, walls: np.ndarray) -> np
 def _expect(slots: Slots, walls: np.ndarray, period: int, wanted: int, with_zero: bool) -> np.ndarray:
     """(2, records, p): the median of the values at whole periods from each time, and their usual distance from it.
 
-    `with_zero` adds a vote for 0, so that it takes two periods to show a habit.
+    `with_zero` adds a vote for 0, so that a habit needs a clear majority.
     """
     p = slots.values.shape[1]
     out = np.zeros((2, len(walls), p), np.float32)

@@ -56,34 +56,35 @@ class Filters(NamedTuple):
     bands: np.ndarray  # (3, 2, p): the usual low and high of LEVEL_4, LEVEL_16 and LEVEL_64
 
 
+class Series(NamedTuple):
+    """A stream's records in order, in standard deviations of the context."""
+
+    z: np.ndarray  # (time, p)
+    usual: np.ndarray  # what the calendar expects of them, or NaN. It has no columns if there is no calendar
+    matches: np.ndarray  # (time, MATCHES)
+
+
 @in_place
 def follow(
-    filters: Filters,
-    z: np.ndarray,
-    matches: np.ndarray,
-    start: int,
-    stop: int,
-    state: np.ndarray,
-    slots: np.ndarray,
-    out: np.ndarray,
+    filters: Filters, series: Series, start: int, stop: int, state: np.ndarray, slots: np.ndarray, out: np.ndarray
 ) -> None:
-    """Bring `state` (STATE, p) through `z[start:stop]`, and copy it to `out[slot]` after each record with a slot."""
+    """Bring `state` (STATE, p) through those records, and copy it to `out[slot]` after each that has a slot."""
     for t in range(start, stop):
-        advance(filters, z, matches, t, state)
+        advance(filters, series, t, state)
         slot = slots[t - start]
         if slot >= 0:
             for kind in range(out.shape[1]):
-                for j in range(0, z.shape[1], LANES):
+                for j in range(0, out.shape[2], LANES):
                     store(out, (slot, kind, j), load(state, (kind, j)))
 
 
 @in_place
-def advance(filters: Filters, z: np.ndarray, matches: np.ndarray, t: int, state: np.ndarray) -> None:
+def advance(filters: Filters, series: Series, t: int, state: np.ndarray) -> None:
     """Take in record `t`."""
-    last = max(t - 1, 0)
+    z, matches, last = series.z, series.matches, max(t - 1, 0)
     after_few, after_dozens = (max(t - int(matches[last, FEW_LAG]), 0), max(t - int(matches[last, DOZENS_LAG]), 0))
     for j in range(0, z.shape[1], LANES):
-        value, season = load(z, (t, j)), _season(filters, z, t, j)
+        value, season = load(z, (t, j)), _season(filters, series, t, j)
         # The forecast comes first: it reads the last record's statistics.
         _forecast(filters, z, t, j, season, state)
         _levels(filters, z, t, j, state)
@@ -170,17 +171,22 @@ def _local_levels(j: int, state: np.ndarray) -> None:
 
 
 @inlined
-def _season(filters: Filters, z: np.ndarray, t: int, j: int) -> Lanes:
-    """The median of three periods, within the context's range, so that a fault does not come back as an echo."""
-    period = filters.period
+def _season(filters: Filters, series: Series, t: int, j: int) -> Lanes:
+    """What the calendar expects, or else the median of three periods.
+
+    It is kept within the context's range, so that a fault does not come back as an echo.
+    """
+    z, period = series.z, filters.period
     # Only the stream's first records have no earlier period. They are never scored as new, so a later one serves.
     first = t - period if t >= period else t + period
     second = t - 2 * period if t >= 2 * period else first
     third = t - 3 * period if t >= 3 * period else first
     earlier = _median(load(z, (first, j)), load(z, (second, j)), load(z, (third, j)))
-    return load(filters.seasonality, (j,)) * _clipped(
-        earlier, load(filters.extent, (0, j)), load(filters.extent, (1, j))
-    )
+    if series.usual.shape[1]:
+        usual = load(series.usual, (t, j))
+        earlier = if_less(usual, np.inf, usual, earlier)
+    low, high = load(filters.extent, (0, j)), load(filters.extent, (1, j))
+    return load(filters.seasonality, (j,)) * _clipped(earlier, low, high)
 
 
 @inlined

@@ -1,11 +1,11 @@
-"""Fit the filters to a context. `z` is standardised records (time, padded columns), and `members` are its rows."""
+"""Fit the filters to a context. Its `members` are places in a series."""
 
 import numpy as np
 import scipy.fft
 
 from fomostream.evidence import BLOCK
 from fomostream.evidence import Statistic as S
-from fomostream.signals.filters import MOST_STUCK, PREDICTORS, STATE, Filters, Memory, follow
+from fomostream.signals.filters import MOST_STUCK, PREDICTORS, STATE, Filters, Memory, Series, follow
 
 # Forecasts are fitted to this many members, drawn from this many of the latest records.
 FITTED_ROWS, FITTED_SPAN = 512, 2048
@@ -18,8 +18,8 @@ SETTLING = 128
 SLACK = 3.0
 
 
-def fit_filters(z: np.ndarray, d: int, matches: np.ndarray, members: np.ndarray) -> Filters:
-    p = z.shape[1]
+def fit_filters(series: Series, d: int, members: np.ndarray) -> Filters:
+    z, p = series.z, series.z.shape[1]
     unbounded = np.tile(np.array([[-np.inf], [np.inf]], np.float32), (3, 1, p))
     sample = z[evenly(members, 2 * FITTED_ROWS)]
     relation = _relation(sample, d)
@@ -27,7 +27,7 @@ def fit_filters(z: np.ndarray, d: int, matches: np.ndarray, members: np.ndarray)
     period = _period(z[:, : min(d, PERIOD_COLUMNS)], members)
     extent = np.stack([sample.min(axis=0), sample.max(axis=0)])
     plain = Filters(period, np.ones(p, np.float32), extent, np.zeros((PREDICTORS, p), np.float32), relation, unbounded)
-    states = replay(plain, z, matches, rows, STATE)[:, :, :d]
+    states = replay(plain, series, rows, STATE)[:, :, :d]
     bands, forecast = np.zeros_like(unbounded), np.zeros_like(plain.forecast)
     levels = np.sort(states[:, [S.LEVEL_4, S.LEVEL_16, S.LEVEL_64]].T)
     bands[:, :, :d] = levels[:, :, [len(rows) // 20, -1 - len(rows) // 20]].transpose(1, 2, 0)
@@ -36,18 +36,18 @@ def fit_filters(z: np.ndarray, d: int, matches: np.ndarray, members: np.ndarray)
     seasonality = np.zeros(p, np.float32)
     seasonality[:d] = (2 * (level * earlier).sum(axis=0) / (np.square(earlier).sum(axis=0) + 1e-9) - 0.4).clip(0, 1)
     plain = plain._replace(seasonality=seasonality, bands=bands)
-    states = replay(plain, z, matches, rows, STATE)[:, :, :d]
+    states = replay(plain, series, rows, STATE)[:, :, :d]
     predictors = states[:, Memory.FIRST_PREDICTOR :]
     forecast[:, :d] = _least_squares(predictors, states[:, S.LEVEL] - states[:, Memory.BASE])
     return plain._replace(forecast=forecast)
 
 
-def replay(filters: Filters, z: np.ndarray, matches: np.ndarray, rows: np.ndarray, kinds: int) -> np.ndarray:
+def replay(filters: Filters, series: Series, rows: np.ndarray, kinds: int) -> np.ndarray:
     """The first `kinds` of the filters' state after each of `rows`, which are in order."""
-    start, state = settle_before(z, rows[0])
-    out, slots = np.empty((len(rows), kinds, z.shape[1]), np.float32), np.full(rows[-1] + 1 - start, -1)
+    start, state = settle_before(series.z, rows[0])
+    out, slots = np.empty((len(rows), kinds, state.shape[1]), np.float32), np.full(rows[-1] + 1 - start, -1)
     slots[rows - start] = np.arange(len(rows))
-    follow(filters, z, matches, start, rows[-1] + 1, state, slots, out)
+    follow(filters, series, start, rows[-1] + 1, state, slots, out)
     return out
 
 

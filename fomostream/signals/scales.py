@@ -10,7 +10,7 @@ import numpy as np
 from fomostream.compiled.compiler import compiled, in_place
 from fomostream.compiled.lanes import LANES, fma, load, log, maximum, minimum, store
 from fomostream.evidence import LEVEL_BOUND, ONLY_HIGH, STATISTICS, TIME_EVIDENCE, Statistic, Trait
-from fomostream.signals.filters import Filters, advance
+from fomostream.signals.filters import Filters, Series, advance
 from fomostream.signals.fitting import evenly, settle_before
 
 SAMPLE_ROWS = 256
@@ -32,21 +32,19 @@ class Scales(NamedTuple):
     usual: np.ndarray  # (2 K, p): the mean evidence of the context
 
 
-def fit_scales(
-    filters: Filters, z: np.ndarray, d: int, matches: np.ndarray, members: np.ndarray, stop: int
-) -> tuple[Scales, np.ndarray, np.ndarray]:
-    """The scales, the traits (d, K, traits), and the filters' state before record `stop`."""
-    start, state = settle_before(z, members[0])
+def fit_scales(filters: Filters, records: Series, d: int, members: np.ndarray) -> tuple[Scales, np.ndarray, np.ndarray]:
+    """The scales, the traits (d, K, traits), and the filters' state after the last of the `records`."""
+    (stop, p), (start, state) = records.z.shape, settle_before(records.z, members[0])
     sample = evenly(members, SAMPLE_ROWS)
     slots, stretches = np.full((2, stop - start), -1)
     slots[sample - start], stretches[members - start] = (
         np.arange(len(sample)),
         np.arange(len(members)) * STRETCHES // len(members),
     )
-    sampled = np.empty((len(sample), STATISTICS, z.shape[1]), np.float32)
+    sampled = np.empty((len(sample), STATISTICS, p), np.float32)
     extremes = np.full((2, STRETCHES, *sampled.shape[1:]), np.inf, np.float32)
     extremes[HIGH] = -np.inf
-    _survey(filters, z, matches, start, state, slots, stretches, sampled, extremes)
+    _survey(filters, records, start, state, slots, stretches, sampled, extremes)
 
     series = np.ascontiguousarray(sampled[:, :, :d].transpose(1, 2, 0))
     ordered, rank = np.sort(series), len(sample) // 10
@@ -59,7 +57,7 @@ def fit_scales(
     floor = LEAST_SPREAD + LEAST_SHARE * typical.sum(axis=0) + further
 
     scales = Scales(
-        *(np.zeros((*shape, z.shape[1]), np.float32) for shape in ([STATISTICS], [2, 2, STATISTICS], [TIME_EVIDENCE]))
+        *(np.zeros((*shape, p), np.float32) for shape in ([STATISTICS], [2, 2, STATISTICS], [TIME_EVIDENCE]))
     )
     scales.median[:, :d] = median
     scales.per_unit[..., :d] = 1 / (np.array([bulk + 0.2 * typical, 0.25 * typical + 0.75 * tail]) + floor)
@@ -93,8 +91,7 @@ def tails_out(scales: Scales, statistics: np.ndarray) -> np.ndarray:
 @in_place
 def _survey(
     filters: Filters,
-    z: np.ndarray,
-    matches: np.ndarray,
+    records: Series,
     start: int,
     state: np.ndarray,
     slots: np.ndarray,
@@ -103,10 +100,10 @@ def _survey(
     extremes: np.ndarray,
 ) -> None:
     for row in range(len(slots)):
-        advance(filters, z, matches, start + row, state)
+        advance(filters, records, start + row, state)
         slot, stretch = slots[row], stretches[row]
         for kind in range(STATISTICS if stretch >= 0 else 0):
-            for j in range(0, z.shape[1], LANES):
+            for j in range(0, state.shape[1], LANES):
                 value = load(state, (kind, j))
                 store(extremes, (LOW, stretch, kind, j), minimum(load(extremes, (LOW, stretch, kind, j)), value))
                 store(extremes, (HIGH, stretch, kind, j), maximum(load(extremes, (HIGH, stretch, kind, j)), value))

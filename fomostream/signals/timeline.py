@@ -8,7 +8,7 @@ from fomostream.compiled.compiler import compiled
 from fomostream.compiled.lanes import padded
 from fomostream.evidence import CONSTANT_SCALE, STATISTICS, Statistic
 from fomostream.signals import matching
-from fomostream.signals.filters import follow
+from fomostream.signals.filters import Series, follow
 from fomostream.signals.fitting import evenly, fit_filters, replay
 from fomostream.signals.matching import BARRED, DISTANCES, MATCHES, NEAREST_LAG, SETTLING, TILE, Past
 from fomostream.signals.scales import BULK, SAMPLE_ROWS, fit_scales, wander
@@ -46,10 +46,13 @@ class Timeline:
     """Fitted to the `members` of `numbers`, which is (records, columns) with NaN for a missing cell.
 
     `matches` are those that the records had on arrival. Where they are NaN, they are worked out and filled in. A record
-    is matched with about `reach` earlier ones.
+    is matched with about `reach` earlier ones. `usual` is what a calendar expects of the numbers, with NaN for a column
+    that follows none.
     """
 
-    def __init__(self, numbers: np.ndarray, members: np.ndarray, matches: np.ndarray, reach: int) -> None:
+    def __init__(
+        self, numbers: np.ndarray, members: np.ndarray, matches: np.ndarray, reach: int, usual: np.ndarray | None = None
+    ) -> None:
         size, self.d = numbers.shape
         self.centre, self.spread = _standard_units(numbers, members)
         # A column that has not shown its range must not decide the matches.
@@ -58,33 +61,34 @@ class Timeline:
         self._room = 2 * further * self.spread
         self.spread *= 1 + further / 2
         self._lags = -(-reach // TILE) * TILE
-        self._z, self._matches = np.zeros((0, padded(self.d)), np.float32), np.ones((0, MATCHES), np.float32)
+        widths = padded(self.d), 0 if usual is None else padded(self.d), MATCHES
+        self._series = Series(*(np.zeros((0, width), np.float32) for width in widths))
         self._past = Past(
             np.zeros((self.d, self._lags + NEAREST_LAG), np.float32), np.full((2, self._lags + NEAREST_LAG), BARRED)
         )
-        self._write(numbers, 0)
+        self._write(numbers, usual, 0)
         self._match_again(matches, members)
         profile = matching.new_profile(self._lags)
         matching.match(self._past, profile, max(size - SETTLING, 0), size)
-        self._matches[:size] = np.nan_to_num(matches, nan=1)
-        z = self._z[:size]
-        self.filters = fit_filters(z, self.d, self._matches, members)
-        self.scales, self.traits, state = fit_scales(self.filters, z, self.d, self._matches, members, size)
+        self._series.matches[:size] = np.nan_to_num(matches, nan=1)
+        so_far = Series(*(array[:size] for array in self._series))
+        self.filters = fit_filters(so_far, self.d, members)
+        self.scales, self.traits, state = fit_scales(self.filters, so_far, self.d, members)
         self.start = Cursor(size, state, profile)
 
-    def follow(self, numbers: np.ndarray, cursor: Cursor) -> Trace:
+    def follow(self, numbers: np.ndarray, cursor: Cursor, usual: np.ndarray | None = None) -> Trace:
         """Take `numbers` as the records at `cursor`. They overwrite whatever was followed from there before."""
         start, stop = cursor.position, cursor.position + len(numbers)
-        self._write(numbers, start)
+        self._write(numbers, usual, start)
         state, profile = cursor.state.copy(), cursor.profile.copy()
-        self._matches[start:stop] = matches = matching.match(self._past, profile, start, stop)
-        statistics = np.empty((len(numbers), STATISTICS, self._z.shape[1]), np.float32)
-        follow(self.filters, self._z, self._matches, start, stop, state, np.arange(len(numbers)), statistics)
+        self._series.matches[start:stop] = matches = matching.match(self._past, profile, start, stop)
+        statistics = np.empty((len(numbers), STATISTICS, state.shape[1]), np.float32)
+        follow(self.filters, self._series, start, stop, state, np.arange(len(numbers)), statistics)
         return Trace(statistics, matches, Cursor(stop, state, profile))
 
     def replay(self, rows: np.ndarray) -> np.ndarray:
         """The statistics of some records that have passed, in order."""
-        return replay(self.filters, self._z, self._matches, rows, STATISTICS)
+        return replay(self.filters, self._series, rows, STATISTICS)
 
     def discount_drift(self, features: np.ndarray, statistics: np.ndarray) -> None:
         """Take off `features` how far each column has left its usual band, as far as it could have by wandering."""
@@ -94,10 +98,13 @@ class Timeline:
         """(statistics, d): the higher, the less each usually varies."""
         return self.scales.per_unit[BULK].sum(axis=0)[statistics, : self.d]
 
-    def _write(self, numbers: np.ndarray, start: int) -> None:
-        if (lacking := start + len(numbers) - len(self._z)) > 0:
-            self._grow(lacking + len(self._z) // 4 + len(numbers) // 4)
-        _standardise(numbers, self.centre, self.spread, start, self._z, self._past.columns, self._lags + NEAREST_LAG)
+    def _write(self, numbers: np.ndarray, usual: np.ndarray | None, start: int) -> None:
+        if (lacking := start + len(numbers) - len(self._series.z)) > 0:
+            self._grow(lacking + len(self._series.z) // 4 + len(numbers) // 4)
+        padding = self._lags + NEAREST_LAG
+        _standardise(numbers, self.centre, self.spread, start, self._series.z, self._past.columns, padding)
+        if usual is not None:
+            self._series.usual[start : start + len(usual), : self.d] = (usual - self.centre) / self.spread
 
     def _match_again(self, matches: np.ndarray, members: np.ndarray) -> None:
         """Fill in `matches` about as they would have been on arrival, against a context that grows by refreshes."""
@@ -117,8 +124,7 @@ class Timeline:
         barred[members] = 0
 
     def _grow(self, rows: int) -> None:
-        self._z = np.concatenate([self._z, np.zeros((rows, self._z.shape[1]), np.float32)])
-        self._matches = np.concatenate([self._matches, np.ones((rows, MATCHES), np.float32)])
+        self._series = Series(*(np.r_[each, np.zeros((rows, each.shape[1]), np.float32)] for each in self._series))
         more = np.zeros((self.d, rows), np.float32), np.repeat(np.array([[BARRED], [0]], np.float32), rows, axis=1)
         self._past = Past(*(np.concatenate(pair, axis=1) for pair in zip(self._past, more, strict=True)))
 

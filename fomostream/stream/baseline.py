@@ -50,9 +50,9 @@ class Baseline:
 
     def assess(self, rows: np.ndarray, position: Position) -> Assessment:
         reading = self.context.read(rows, position)
-        logits = self.overrides.apply(reading.logits, reading.prepared.measured, reading.novel, self.calibration)
+        logits = self.overrides.apply(reading.logits, reading.measured.rows, reading.novel, self.calibration)
         scores, p_values = softplus(logits), self.calibration.p_values(logits)
-        timing, times, warmup = self.reservoir.timing, reading.prepared.times, self.settings.warmup
+        timing, times, warmup = self.reservoir.timing, reading.measured.times, self.settings.warmup
         if timing.warming and isinstance(warmup, timedelta):
             early = slice(None) if times is None else timing.in_warm_up(times.now, warmup)
             scores[early] = p_values[early] = np.nan
@@ -79,7 +79,7 @@ class Baseline:
                 self._calibrate()
 
     def _measured(self, places: np.ndarray) -> np.ndarray:
-        return self.context.preparation.replay(self.reservoir.rows).measured[places]
+        return self.context.meter.replay(self.reservoir.rows).rows[places]
 
     def _calibrate(self) -> None:
         reservoir = self.reservoir

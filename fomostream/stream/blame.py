@@ -1,5 +1,6 @@
 """Put an outlier down to the user's own columns."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -45,6 +46,11 @@ class Finding(NamedTuple):
     seen: np.ndarray
     expected: np.ndarray
     symptoms: np.ndarray
+    walls: np.ndarray  # the wall clock where the calendar says what is expected, and NaN elsewhere
+
+    @classmethod
+    def of_values(cls, amounts: np.ndarray, seen: np.ndarray, expected: np.ndarray) -> "Finding":
+        return cls(amounts, seen, expected, np.full(amounts.shape, Symptom.VALUE), np.full(amounts.shape, np.nan))
 
 
 @dataclass
@@ -54,8 +60,6 @@ class Blame:
     names: list[str]
     finding: Finding
     measures: list[Measure]
-    # Each row's wall clock, for the columns that follow a calendar.
-    walls: dict[str, list[float]]
 
     def shares(self, row: int) -> dict[str, float]:
         amounts = self.finding.amounts[row] + 1e-12
@@ -67,47 +71,51 @@ class Blame:
         return [
             [
                 Cause(
-                    name := self.names[column],
+                    self.names[column],
                     as_given(seen, labels),
                     as_given(expected, labels),
                     Symptom(symptom),
                     self.measures[column],
-                    self.walls[name][row] if name in self.walls else None,
+                    None if math.isnan(wall) else wall,
                 )
-                for column, amount, seen, expected, symptom in zip(*cells, strict=True)
+                for column, amount, seen, expected, symptom, wall in zip(*cells, strict=True)
                 if amount >= min(WORTH_NAMING * cells[1][0], NOVEL_BLAME)
             ]
-            for row, cells in enumerate(zip(worst.tolist(), *parts, strict=True))
+            for cells in zip(worst.tolist(), *parts, strict=True)
         ]
 
 
 def blame(context: Context, reading: Reading, chosen: np.ndarray) -> Blame:
     """For the `chosen` of the rows that were read."""
-    features, prepared, seasonal = context.features, reading.prepared, context.preparation.seasonal
-    rows = prepared.adjusted[chosen]
+    features, (measured, times, _), (rows, usual, _) = context.features, reading.measured, reading.adjusted
+    rows = rows[chosen]
     amounts, wanted = explain(context.scorer.geometry, features.table(rows).features)
     numbers = _blame_numbers(features, rows, amounts, wanted)
     if context.timeline and reading.trace:
         numbers = _with_the_past(numbers, context.timeline, reading.trace.statistics[chosen])
-    seen, expected, walls = prepared.measured[chosen][:, features.sources], numbers.expected, {}
-    if prepared.usual and prepared.times:
-        expected[:, np.searchsorted(features.numeric, seasonal)] = prepared.usual.value[chosen]
-        walls = dict.fromkeys(seasonal, prepared.times.wall[chosen].tolist())
+    seen, expected = features.numbers(measured[chosen]), numbers.expected
+    if usual is not None and times:
+        # The calendar speaks unless the value is much nearer to it than to the other guess.
+        expected = expected + np.nan_to_num(seen - features.numbers(rows))
+        by_calendar = ~np.isnan(usual[chosen]) & ~(np.abs(seen - usual[chosen]) < np.abs(seen - expected) / 2)
+        expected = np.where(by_calendar, usual[chosen], expected)
+        numbers.walls[:] = np.where(by_calendar, times.wall[chosen, None], np.nan)
+    seen = measured[chosen][:, features.sources]
     parts = [
         numbers._replace(seen=seen, expected=features.possible(expected, seen)),
         *_blame_categories(features, rows, amounts, wanted),
     ]
     names = features.numeric + [category.name for category in features.categories]
-    gain = Measure.GAIN_A_SECOND if prepared.times else Measure.GAIN_A_RECORD
+    gain = Measure.GAIN_A_SECOND if times else Measure.GAIN_A_RECORD
     measures = [gain if context.roles[name] is Role.RATE else Measure.CELL for name in names]
-    return Blame(names, Finding(*(np.column_stack(arrays) for arrays in zip(*parts, strict=True))), measures, walls)
+    return Blame(names, Finding(*(np.column_stack(arrays) for arrays in zip(*parts, strict=True))), measures)
 
 
 def _blame_numbers(features: Features, rows: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> Finding:
     d, absent = len(features.numeric), np.isnan(features.numbers(rows))
     for_gaps = np.where(features.missing_slots >= 0, amounts[:, features.missing_slots], NOVEL_BLAME * absent)
     expected = np.where(absent, features.fill, wanted[:, :d])
-    return Finding(amounts[:, :d] + for_gaps, rows[:, features.sources], expected, np.full(absent.shape, Symptom.VALUE))
+    return Finding.of_values(amounts[:, :d] + for_gaps, rows[:, features.sources], expected)
 
 
 def _with_the_past(table: Finding, timeline: Timeline, statistics: np.ndarray) -> Finding:
@@ -125,11 +133,10 @@ def _with_the_past(table: Finding, timeline: Timeline, statistics: np.ndarray) -
     symptoms = _SYMPTOMS[worst, (np.take_along_axis(lately, worst[:, None], 1)[:, 0] > 0).astype(int)]
     lasting = by_symptom > np.maximum(table.amounts, by_error)
     expected = np.where(np.maximum(by_error, by_symptom) > table.amounts, guess, table.expected)
-    return Finding(
-        table.amounts + np.maximum(by_error, by_symptom),
-        table.seen,
-        expected,
-        np.where(lasting, symptoms, Symptom.VALUE),
+    return table._replace(
+        amounts=table.amounts + np.maximum(by_error, by_symptom),
+        expected=expected,
+        symptoms=np.where(lasting, symptoms, Symptom.VALUE),
     )
 
 
@@ -142,7 +149,5 @@ def _blame_categories(features: Features, rows: np.ndarray, amounts: np.ndarray,
         others = np.where(matches[:, : slots.stop - slots.start], -np.inf, wanted[:, slots])
         expected = known[others.argmax(axis=1)]
         total = amounts[:, slots].sum(axis=1) + NOVEL_BLAME * ~matches.any(axis=1)
-        parts.append(
-            Finding(total, seen, np.where(expected == -np.inf, np.nan, expected), np.full(len(rows), Symptom.VALUE))
-        )
+        parts.append(Finding.of_values(total, seen, np.where(expected == -np.inf, np.nan, expected)))
     return parts

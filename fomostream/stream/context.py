@@ -8,12 +8,13 @@ from fomostream.compiled.threads import beside, in_parts
 from fomostream.model.kernels.gating import weigh
 from fomostream.model.scorer import Model, Scorer
 from fomostream.schema.features import Features
-from fomostream.schema.roles import NUMERIC, assign_roles
+from fomostream.schema.roles import assign_roles
 from fomostream.settings import Settings
 from fomostream.signals.fitting import evenly
 from fomostream.signals.scales import place
 from fomostream.signals.timeline import FEWEST_ROWS, REFRESH_EVERY, Cursor, Timeline, Trace
-from fomostream.stream.preparation import Place, Preparation, Prepared
+from fomostream.stream.adjustment import Adjusted, Adjustment
+from fomostream.stream.measuring import Measured, Meter, Place
 from fomostream.stream.reservoir import Reservoir
 
 # The table logits of this many members show what is usual.
@@ -35,13 +36,15 @@ class Reading(NamedTuple):
     """What the network makes of some consecutive rows."""
 
     logits: np.ndarray
+    table_logits: np.ndarray
     novel: np.ndarray
     trace: Trace | None  # None where the order of rows is not used
-    prepared: Prepared
+    measured: Measured
+    adjusted: Adjusted
 
     @property
     def after(self) -> Position:
-        return Position(self.prepared.after, self.trace.cursor if self.trace else None)
+        return Position(self.measured.after, self.trace.cursor if self.trace else None)
 
 
 class Context:
@@ -54,15 +57,19 @@ class Context:
         self.members = members = reservoir.members(settings.context_size, stop)
         raw, names = reservoir.values[:stop], reservoir.names
         self.roles = assign_roles(names, raw[members], settings, reservoir.timing.roles)
-        self.preparation = Preparation(reservoir, stop, {name for name, role in self.roles.items() if role in NUMERIC})
-        prepared = self.preparation.prepare(raw, self.preparation.start)
-        self.rows = rows = prepared.adjusted
-        self.features = Features(self.roles, names, prepared.measured[members])
+        self.meter = Meter(reservoir, stop)
+        measured = self.meter.replay(raw)
+        self.features = Features(self.roles, names, measured.rows[members])
+        self.adjustment = None
+        if measured.times and not set(reservoir.timing.seasonal).isdisjoint(self.features.numeric):
+            self.adjustment = Adjustment(reservoir, self.features.numeric, measured.times.wall[members])
+        rows, _, seasons = self._adjusted(measured)
+        self.rows = rows
         self.tabled = members if trusted is None else members[trusted]
         fitting, gap = None, 0
         if settings.temporal == "auto" and len(members) >= FEWEST_ROWS and self.features.numeric:
             reach, matches = min(settings.context_size, stop + REFRESH_EVERY), reservoir.matches[:stop]
-            fitting = beside(lambda: Timeline(self.features.numbers(rows), members, matches, reach))
+            fitting = beside(lambda: Timeline(self.features.numbers(rows), members, matches, reach, seasons))
             # A new record is hundreds of records from the newest member, so a member must not lean on those near it.
             gap = min(len(self.tabled) // 8, REFRESH_EVERY // 2) * min(len(self.tabled), TABLE_ROWS) // len(self.tabled)
             self.tabled = evenly(self.tabled, TABLE_ROWS)
@@ -75,19 +82,22 @@ class Context:
             self.table_traits = np.array([median, high - median], np.float32)
             self.weighing = model.gates.encode(timeline.traits, self.table_traits)
             logits = self._weigh(timeline, timeline.replay(self.tabled[sample]), logits)
-        self.start = Position(prepared.after, timeline.start if timeline else None)
+        self.start = Position(measured.after, timeline.start if timeline else None)
         self.usual_logit = _median_and_high(logits)[1]
 
     def read(self, rows: np.ndarray, position: Position) -> Reading:
         """For raw `rows`, as the records that come at `position`."""
-        prepared = self.preparation.prepare(rows, position.place)
-        features, numbers, novel = self.features.table(prepared.adjusted)
+        measured = self.meter.measure(rows, position.place)
+        adjusted = self._adjusted(measured)
+        features, numbers, novel = self.features.table(adjusted.rows)
         if self.timeline is None or position.cursor is None:
-            return Reading(self.scorer.logits(features), novel, None, prepared)
-        trace = self.timeline.follow(numbers, position.cursor)
+            logits = self.scorer.logits(features)
+            return Reading(logits, logits, novel, None, measured, adjusted)
+        trace = self.timeline.follow(numbers, position.cursor, adjusted.seasons)
         self.timeline.discount_drift(features, trace.statistics)
-        logits = self._weigh(self.timeline, trace.statistics, self.scorer.logits(features))
-        return Reading(logits, novel, trace, prepared)
+        table_logits = self.scorer.logits(features)
+        logits = self._weigh(self.timeline, trace.statistics, table_logits)
+        return Reading(logits, table_logits, novel, trace, measured, adjusted)
 
     def reread(self, places: np.ndarray) -> np.ndarray:
         """The logits that the members at `places`, which are in order, would get as new records."""
@@ -97,6 +107,11 @@ class Context:
         logits[own] = self.scorer.member_logits(self.tabled.searchsorted(places[own]))
         logits[~own] = self.scorer.logits(features[~own])
         return self._weigh(self.timeline, self.timeline.replay(places), logits) if self.timeline else logits
+
+    def _adjusted(self, measured: Measured) -> Adjusted:
+        if self.adjustment and measured.times:
+            return self.adjustment.apply(measured.rows, measured.times.wall)
+        return Adjusted(measured.rows)
 
     def _weigh(self, timeline: Timeline, statistics: np.ndarray, table_logits: np.ndarray) -> np.ndarray:
         if len(statistics) <= ROWS_PER_PASS:

@@ -143,15 +143,13 @@ class Engine:
 
     def _measured(self, rows: np.ndarray) -> np.ndarray:
         """With the rates that they had in the stream. One that is not in the reservoir is taken to come next."""
-        if self.context is None or (preparation := self.context.preparation).counters is None:
+        if self.context is None or (meter := self.context.meter).counters is None:
             return rows
         past, measured = self.reservoir.rows, []
-        rates = preparation.replay(past).measured
+        rates = meter.replay(past).rows
         for row in rows:
             same = np.flatnonzero(((past == row) | np.isnan(row)).all(axis=1))
-            measured.append(
-                rates[same[-1]] if len(same) else preparation.measure(row[None], self._position.place).measured[0]
-            )
+            measured.append(rates[same[-1]] if len(same) else meter.measure(row[None], self._position.place).rows[0])
         return np.reshape(measured, rows.shape)
 
     def _refresh(self, baseline: Baseline) -> None:

@@ -13,7 +13,7 @@ from fomostream.model.kernels.table_evidence import to_points
 from fomostream.schema.features import Features
 from fomostream.schema.roles import assign_roles
 from fomostream.settings import Settings
-from fomostream.stream.preparation import Preparation
+from fomostream.stream.measuring import Meter
 from fomostream.stream.reservoir import Reservoir
 from fomostream.stream.verdicts import Verdicts
 
@@ -54,7 +54,7 @@ class Feedback:
         if not verdicts.fitted:
             return None
         members, raw = reservoir.members(settings.context_size), reservoir.values[: reservoir.fitted]
-        context = Preparation(reservoir, reservoir.fitted).replay(raw).measured[members]
+        context = Meter(reservoir, reservoir.fitted).replay(raw).rows[members]
         roles = assign_roles(reservoir.names, raw[members], settings, reservoir.timing.roles)
         features = Features(roles, reservoir.names, context)
         rows, is_outlier, fitted = verdicts.widened(len(reservoir.names)), verdicts.is_outlier, verdicts.fitted

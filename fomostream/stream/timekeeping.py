@@ -5,7 +5,7 @@ from datetime import timedelta
 import numpy as np
 
 from fomostream.settings import WARMUP, Settings
-from fomostream.stream.preparation import Preparation
+from fomostream.stream.measuring import Meter
 from fomostream.stream.reservoir import Reservoir
 from fomostream.stream.verdicts import Verdicts
 
@@ -14,13 +14,13 @@ PACED_RECORDS = 64
 
 
 def review_timing(reservoir: Reservoir, verdicts: Verdicts, settings: Settings) -> bool:
-    """Bring the reservoir's timing up to its last row. Return whether a column is now prepared another way."""
+    """Bring the reservoir's timing up to its last row. Return whether a column is now read another way."""
     timing, names, rows = reservoir.timing, reservoir.names, reservoir.rows
     counters, seasonal = set(timing.counters), timing.seasonal
     timing.find_clock(names, rows, settings)
     timing.find_counters(names, rows, settings)
     verdicts.forget([names[name] for name in counters ^ set(timing.counters) if name in names])
-    times, measured, *_ = Preparation(reservoir, reservoir.size).replay(rows)
+    measured, times, _ = Meter(reservoir, reservoir.size).replay(rows)
     if times and settings.temporal == "auto":
         new = times.believed & (np.arange(len(rows)) >= (reservoir.fitted if len(timing.profile.times) else 0))
         timing.learn(names, times.wall[new], measured[new], settings)

@@ -1,6 +1,7 @@
 """How a stream behaves when nothing is wrong: cycles, modes, ordinary bursts, drift and noise, as they get recorded."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -26,10 +27,10 @@ def coloured(rng: Generator, n: int, span: float) -> np.ndarray:
     return lfilter([np.sqrt(1 - kept**2)], [1, -kept], rng.normal(size=n), zi=[rng.normal()])[0]
 
 
-def cycle(rng: Generator, n: int) -> np.ndarray:
+def cycle(rng: Generator, n: int, day: int) -> np.ndarray:
     """A day, or the beat of a machine or a body, whose pace wanders."""
     daily = rng.random() < 0.5
-    period = float(rng.choice(DAYS)) if daily else log_uniform(rng, 8, 500)
+    period = day if daily else log_uniform(rng, 8, 500)
     wander = 0 if daily or rng.random() < 0.3 else log_uniform(rng, 0.01, 0.2)
     phase, grid = np.cumsum(1 + wander * coloured(rng, n, 2 * period)) / period + rng.random(), np.arange(1024) / 1024
     match rng.integers(4):
@@ -45,6 +46,11 @@ def cycle(rng: Generator, n: int) -> np.ndarray:
     wave = unit(shape)[(phase % 1 * len(grid)).astype(int)]
     if daily and rng.random() < 0.3:
         wave = (wave - wave.min()) * np.where(phase % 7 < 5, 1, rng.uniform(0.3, 0.9))
+    if daily and rng.random() < 0.15:
+        # A job that runs each night, or each week.
+        every = day * rng.choice([1, 1, 7])
+        runs = (np.arange(n) + rng.integers(every)) % every < log_integer(rng, 1, day / 8)
+        wave = wave + log_uniform(rng, 1, 20) * runs
     return unit(wave * (1 + log_uniform(rng, 0.005, 0.25) * coloured(rng, n, period)))
 
 
@@ -72,11 +78,6 @@ def drift(rng: Generator, n: int) -> np.ndarray:
     return unit(steps.cumsum())
 
 
-SOURCES: dict[str, Callable[[Generator, int], np.ndarray]] = {
-    source.__name__: source for source in (cycle, modes, bursts, memory, drift)
-}
-
-
 def noise(rng: Generator, n: int) -> np.ndarray:
     """Light, heavy or skewed, and more in some stretches than in others."""
     match rng.integers(4):
@@ -89,11 +90,15 @@ def noise(rng: Generator, n: int) -> np.ndarray:
     return unit(white) * np.exp(max(rng.uniform(-0.3, 0.5), 0) * coloured(rng, n, log_uniform(rng, 3, 300)))
 
 
-def ordinary_stream(rng: Generator, n: int, d: int, chances: dict[str, float]) -> np.ndarray:
-    """(n, d). `chances` says how often each of SOURCES is part of a signal. Columns share some signals."""
+def ordinary_stream(rng: Generator, n: int, d: int, day: int, chances: dict[str, float]) -> np.ndarray:
+    """(n, d). `chances` says how often each source is part of a signal. Columns share some signals, and their `day`."""
+    sources: dict[str, Callable[[Generator, int], np.ndarray]] = {
+        "cycle": partial(cycle, day=day),
+        **{source.__name__: source for source in (modes, bursts, memory, drift)},
+    }
 
     def signal() -> np.ndarray:
-        parts = [log_uniform(rng, 0.15, 1) * SOURCES[name](rng, n) for name in chances if rng.random() < chances[name]]
+        parts = [log_uniform(rng, 0.15, 1) * sources[name](rng, n) for name in chances if rng.random() < chances[name]]
         return unit(np.sum(parts, axis=0)) if parts else np.zeros(n)
 
     shared = np.array([signal() for _ in range(log_integer(rng, 1, min(d, 6) + 0.4))])

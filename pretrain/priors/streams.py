@@ -12,19 +12,21 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from fomostream.model.kernels.gating import weigh
 from fomostream.model.scorer import load_model
 from fomostream.schema.cells import encode_numbers
-from fomostream.settings import Settings
+from fomostream.schema.stamps import DAY
+from fomostream.settings import NONE, Settings
 from fomostream.signals.scales import place
 from fomostream.signals.timeline import REFRESH_EVERY
 from fomostream.stream.admission import WAIT
 from fomostream.stream.context import Context
 from fomostream.stream.reservoir import Reservoir, Status
+from fomostream.stream.timekeeping import review_timing
+from fomostream.stream.verdicts import Verdicts
 from pretrain.priors.draws import log_integer, some_columns
 from pretrain.priors.faults import blemish, faulty, hold, shows
 from pretrain.priors.mixed import MixedPrior
-from pretrain.priors.series import ordinary_stream, recorder
+from pretrain.priors.series import DAYS, ordinary_stream, recorder
 
 # The records that a task gives: from the highest scoring of the normal ones, from the rest, from just after a fault,
 # and from the faults. The shares are how much of the stream's normal records each group stands for.
@@ -53,11 +55,12 @@ class StreamBatch(NamedTuple):
 
 
 class Task(NamedTuple):
-    """`futures` are pairs of records and their labels."""
+    """`futures` are pairs of records and their labels. `step` is the seconds between records that have stamps."""
 
     past: np.ndarray
     excluded: np.ndarray
     futures: list[tuple[np.ndarray, np.ndarray]]
+    step: float | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class StreamPrior:
     """`tables` is the prior of the table layers, and `model` a checkpoint that has them, or the shipped one."""
 
     tables: MixedPrior
-    # The chance that each of `series.SOURCES` is part of a signal.
+    # The chance that each source in `series` is part of a signal.
     sources: dict[str, float] = field(default_factory=dict)
     rows: tuple[int, int] = (150, 6000)
     # The share of tasks with one column, and the range of the others.
@@ -78,6 +81,8 @@ class StreamPrior:
     caught: float = 0.6
     # The share of columns that begin to repeat values.
     held: float = 0.05
+    # The share of streams that have timestamps, and so can show a calendar.
+    stamped: float = 0.6
     model: Path | None = None
 
     def draw(self, rng: Generator, tasks: int) -> StreamBatch:
@@ -93,10 +98,10 @@ class StreamPrior:
         return batch
 
     def _stream(self, rng: Generator, d: int) -> Task:
-        n = log_integer(rng, *self.rows)
+        n, day = log_integer(rng, *self.rows), int(rng.choice(DAYS))
         # A context stands still while an episode is open, so it must serve for longer than until its next refresh.
         ahead = int(np.clip(n * rng.uniform(0.3, 1.5), 200, REFRESH_EVERY))
-        x = np.asfortranarray(ordinary_stream(rng, n + ahead, d, self.sources))
+        x = np.asfortranarray(ordinary_stream(rng, n + ahead, d, day, self.sources))
         for column in x.T:
             blemish(rng, column)
             if rng.random() < self.held:
@@ -126,7 +131,7 @@ class StreamPrior:
             labels[at : at + length][shows(clean[n + at :][:length], changed, clean[:n])] = FAULT
             labels[at + length + RECOVERY :] = RECOVERED
             futures.append((future, labels))
-        return Task(past, excluded, futures)
+        return Task(past, excluded, futures, DAY / day if rng.random() < self.stamped else None)
 
     def _table(self, rng: Generator, d: int) -> Task:
         context, queries = replace(self.tables, rows=self.rows, queries=600).task(rng, d)
@@ -137,27 +142,29 @@ class StreamPrior:
 
     def _described(self, rng: Generator, task: Task) -> tuple[np.ndarray, ...]:
         n, d = task.past.shape
-        names, reservoir = tuple(f"{j:03}" for j in range(d)), Reservoir(next_refresh=n, fitted=n)
-        reservoir.append(encode_numbers(names, task.past))
+        names, reservoir = [f"{j:03}" for j in range(d)], Reservoir(next_refresh=n, fitted=n)
+        settings = Settings(columns=tuple(names), time="time" if task.step else NONE, counters=(NONE,))
+
+        def stamped(rows: np.ndarray, start: int) -> np.ndarray:
+            return np.c_[rows, (task.step or 0) * np.arange(start, start + len(rows))]
+
+        reservoir.append(encode_numbers([*names, "time"], stamped(task.past, 0)))
         reservoir.status[:n] = np.where(task.excluded, Status.EXCLUDED, Status.ADMITTED)
         reservoir.status[n - WAIT : n] = Status.WAITING
-        context = Context(reservoir, n, Settings(columns=names), load_model(self.model, "cpu"))
-        timeline = context.timeline
+        review_timing(reservoir, Verdicts(), settings)
+        context = Context(reservoir, n, settings, load_model(self.model, "cpu"))
+        timeline, parts = context.timeline, []
         assert timeline is not None
-        parts = []
         for future, labels in task.futures:
-            wanted = np.flatnonzero(labels != UNSURE)
-            statistics = timeline.follow(future, timeline.start).statistics[wanted]
-            rows = future[wanted]
-            timeline.discount_drift(rows, statistics)
+            wanted, reading = np.flatnonzero(labels != UNSURE), context.read(stamped(future, n), context.start)
+            assert reading.trace is not None
+            evidence = place(timeline.scales, reading.trace.statistics[wanted])
             # A long fault counts for more than a short one, but each of its records for less.
             weights = np.bincount(labels)[labels[wanted]] ** -0.6
-            parts.append((place(timeline.scales, statistics), rows, labels[wanted], weights))
-        evidence, rows, labels, weights = map(np.concatenate, zip(*parts, strict=True))
-        table_logits = context.scorer.logits(rows)
+            parts.append((evidence, reading.table_logits[wanted], reading.logits[wanted], labels[wanted], weights))
+        evidence, table_logits, logits, labels, weights = map(np.concatenate, zip(*parts, strict=True))
         normal, faults = np.flatnonzero(labels == NORMAL), np.flatnonzero(labels == FAULT)
-        loudest_first = normal[np.argsort(-weigh(context.weighing, evidence[normal], table_logits[normal]))]
-        loud, quiet = np.split(loudest_first, [int(np.ceil(LOUD_SHARE * len(normal)))])
+        loud, quiet = np.split(normal[np.argsort(-logits[normal])], [int(np.ceil(LOUD_SHARE * len(normal)))])
         after = np.flatnonzero(labels == RECOVERED) if RECOVERED in labels else quiet
         chosen = np.r_[
             np.resize(rng.permutation(loud), LOUD),
