@@ -131,6 +131,22 @@ def memory(folder: Path, rows: int) -> pd.DataFrame:
     return pd.Series(peaks, name="peak MB").to_frame()
 
 
+def calendar(folder: Path, rows: int) -> pd.DataFrame:
+    """A year at one record a minute, in which every column follows the day."""
+    path, run, table = folder / "year.csv", [*FOMOSTREAM, "run"], {}
+    minutes = np.arange(365 * 1440)
+    frame = (sensors(len(minutes)) + 20 * np.sin(2 * np.pi * minutes[:, None] / 1440)).round(4)
+    frame.insert(0, "time", pd.date_range("2025-01-01", periods=len(frame), freq="min"))
+    for days in (60, 365):
+        frame[: days * 1440].to_csv(path, index=False)
+        for name, options in {"--time none": ["--time", "none"], "calendar": []}.items():
+            state = folder / f"{days}{name}"
+            seconds, peak = cost([*run, str(path), "--state", str(state), *options])
+            saved = (state / "state.safetensors").stat().st_size
+            table[f"{days} days", name] = {"µs": 1e6 * seconds / days / 1440, "peak MB": peak, "state kB": saved / 1000}
+    return pd.DataFrame(table).T
+
+
 def start_up(folder: Path, rows: int) -> pd.DataFrame:
     sensors(300).to_csv(path := folder / "short.csv", index=False)
     commands = {
@@ -157,7 +173,7 @@ def gpu(folder: Path, rows: int) -> pd.DataFrame:
     return pd.DataFrame(table).T
 
 
-PARTS = {part.__name__: part for part in (files, one_at_a_time, batches, growth, memory, start_up, gpu)}
+PARTS = {part.__name__: part for part in (files, one_at_a_time, batches, growth, memory, calendar, start_up, gpu)}
 
 
 @click.command(help=__doc__)

@@ -46,7 +46,8 @@ def one_series(checkpoints: tuple[Path, ...], peers: bool, path: Path) -> list[d
     if "time" in series:
         frame.insert(0, "time", series["time"].astype("datetime64[s]"))
     content, figures = frame.to_csv(index=False).encode(), {}
-    for name, options in {"fomostream": [], **{str(file): ["--model", str(file)] for file in checkpoints}}.items():
+    ours = {"fomostream": [], "--time none": ["--time", "none"]}
+    for name, options in (ours | {str(file): ["--model", str(file)] for file in checkpoints}).items():
         out = piped(content, ",", *options)[start:]
         figures[name] = measures(labels[start:], out.score.to_numpy(), out.p_value.to_numpy())
     for name, peer in PEERS.items() if peers else ():

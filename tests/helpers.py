@@ -5,9 +5,11 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
 from scipy.signal import lfilter
 
+from fomostream.frames import from_table
 from fomostream.io.reasons import reason
 from fomostream.schema.cells import encode_numbers
 from fomostream.settings import Settings
@@ -16,6 +18,7 @@ from fomostream.stream.engine import Engine
 # Written by released commits. Never write them again.
 FIXTURES = Path(__file__).parent / "fixtures"
 FOMOSTREAM = [sys.executable, "-m", "fomostream"]
+MONDAY, HOUR, DAY = pd.Timestamp("2025-02-03"), 3600, 86400
 
 
 def records(values):
@@ -29,6 +32,24 @@ def stream(values, **settings):
 
 def flags(values, **settings):
     return stream(values, **settings).flags
+
+
+def times(seconds):
+    return MONDAY + pd.to_timedelta(seconds, "s")
+
+
+def timed(seconds, settings=None, **columns):
+    """The results for columns that are stamped with these seconds since a Monday began."""
+    return Engine(Settings(**settings or {})).process(from_table(pd.DataFrame({"time": times(seconds), **columns})))
+
+
+def office(seconds):
+    """Traffic that peaks after noon, and is much lighter at weekends."""
+    return 15 + 90 * np.exp(-(((seconds % DAY / HOUR - 13.5) / 3) ** 2)) * np.where(seconds // DAY % 7 < 5, 1, 0.3)
+
+
+def noisy(rng, values, share=0.05):
+    return values * rng.normal(1, share, len(values))
 
 
 def reasons(results):

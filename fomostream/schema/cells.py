@@ -132,7 +132,7 @@ def _in_microseconds(time: np.datetime64 | np.timedelta64) -> Any:
 
 def _encode_text(text: str, labels: dict[float, str]) -> float:
     if (number := try_float(text, inf=math.nan, on_fail=None)) is not None:
-        return number
+        return min(max(number, -LARGEST), LARGEST)
     lowered = text.lower()
     if lowered in _WORDS:
         return _WORDS[lowered]

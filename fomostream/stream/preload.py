@@ -3,12 +3,16 @@
 import numpy as np
 
 from fomostream.schema.cells import Records
+from fomostream.schema.roles import EPOCH_RANGE
+from fomostream.schema.stamps import HOUR
 from fomostream.settings import WARMUP, Settings
 from fomostream.stream.engine import Engine
 
 
 def preload_kernels(settings: Settings) -> None:
-    """Score a made-up stream and forget it. It ends in a spike, for the reasons."""
-    values = np.random.default_rng(0).normal(size=(2 * WARMUP, 3)).cumsum(axis=0)
-    values[-1, 0] += 1000
-    Engine(Settings(model=settings.model, device=settings.device)).process(Records(("a", "b", "c"), values, {}))
+    """Score a made-up stream and forget it. It has a calendar and a counter, and ends in a spike, for the reasons."""
+    hours, noise = np.arange(2 * WARMUP), np.random.default_rng(0).random((2, 2 * WARMUP))
+    values = np.column_stack([EPOCH_RANGE[0] + HOUR * (1 + hours), hours % 24 + noise[0], noise[1].cumsum()])
+    values[-1, 1] += 1000
+    engine = Engine(Settings(model=settings.model, device=settings.device))
+    engine.process(Records(("time", "load", "total"), values, {}))

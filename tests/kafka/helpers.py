@@ -3,6 +3,7 @@ import os
 import subprocess
 import time
 from contextlib import closing
+from itertools import repeat
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
@@ -51,14 +52,19 @@ class Topic:
         self.servers, self.name, self.partitions, self.folder = servers, name, partitions, folder
         self.workers, self.outputs, self._reader = [], [], None
         with closing(KafkaAdminClient(bootstrap_servers=servers)) as admin:
-            admin.create_topics({name: {"num_partitions": partitions}}, wait_for_metadata=True)
+            layout = {"num_partitions": partitions, "configs": {"retention.ms": "-1"}}
+            admin.create_topics({name: layout}, wait_for_metadata=True)
 
-    def produce(self, values, partition=0, compression=None, topic=None, **message):
+    def produce(self, values, partition=0, compression=None, topic=None, timestamps=None, **message):
         with closing(
             KafkaProducer(bootstrap_servers=self.servers, compression_type=compression, linger_ms=50)
         ) as producer:
             encoded = (json.dumps(value).encode() if isinstance(value, dict) else value for value in values)
-            sent = [producer.send(topic or self.name, value, partition=partition, **message) for value in encoded]
+            stamps = [{"timestamp_ms": int(1000 * each)} for each in timestamps] if timestamps else repeat({})
+            sent = [
+                producer.send(topic or self.name, value, partition=partition, **message, **stamp)
+                for value, stamp in zip(encoded, stamps, strict=False)
+            ]
             producer.flush()
         assert all(future.succeeded() for future in sent)
 

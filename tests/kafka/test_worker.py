@@ -5,11 +5,12 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 from kafka import KafkaAdminClient
 
 from benchmarks.broker import free_port
 from fomostream.io.kafka.cluster import Cluster
-from tests.helpers import FIXTURES, FOMOSTREAM, metric
+from tests.helpers import FIXTURES, FOMOSTREAM, HOUR, MONDAY, metric, noisy, office
 from tests.kafka.helpers import readings
 
 
@@ -29,6 +30,26 @@ def test_a_topic_scores_as_stdin_does_and_keeps_key_headers_and_timestamp(new_to
     assert without_source(outputs) == piped(run, inputs)
     assert [(output["source_partition"], output["source_offset"]) for output in outputs] == [(0, i) for i in range(600)]
     assert {(m.key, tuple(m.headers), m.timestamp) for m in topic.outputs} == {(b"pump", (("trace", b"7"),), timestamp)}
+
+
+def test_message_timestamps_can_be_the_time_through_a_restart(new_topic, rng, run):
+    topic, seconds = new_topic(), np.arange(420) * HOUR
+    inputs = [{"load": load} for load in noisy(rng, office(seconds)).tolist()]
+    inputs[400]["load"] = 300
+    epochs, options = (MONDAY.timestamp() + seconds).tolist(), ["--warmup", "5d"]
+    with closing(KafkaAdminClient(bootstrap_servers=topic.servers)) as admin:
+        kept_for_ever = {"num_partitions": 1, "configs": {"retention.ms": "-1"}}
+        admin.create_topics({f"{topic.name}.scores": kept_for_ever}, wait_for_metadata=True)
+    for part in (slice(0, 200), slice(200, 300), slice(300, 420)):
+        topic.produce(inputs[part], timestamps=epochs[part])
+        worker = topic.worker(*options, "--time", "kafka:timestamp")
+        outputs = topic.read(part.stop)
+        worker.stop()
+    expected = piped(run, [record | {"time": epoch} for record, epoch in zip(inputs, epochs, strict=True)], *options)
+    assert [(each["score"], each["reason"]) for each in outputs] == [
+        (each["score"], each["reason"]) for each in expected
+    ]
+    assert "on a Wednesday at 16:00" in outputs[400]["reason"]
 
 
 def test_bad_messages_are_rejected_and_every_codec_is_read(new_topic, rng):

@@ -8,6 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 from fomostream.errors import InputError
 from fomostream.evidence import Row
 from fomostream.model.geometry import fit_geometry
+from fomostream.model.kernels.copies import copied
 from fomostream.model.kernels.table_evidence import describe, neighbours, place
 from fomostream.model.scorer import Scorer, load_model
 from fomostream.model.torch_scorer import TorchScorer
@@ -31,7 +32,7 @@ def test_the_kernel_equals_the_torch_definition(rng, device, rows, columns, gap)
     scorer, members = Scorer(load_model(device="cpu"), context, gap), np.arange(rows)[:300]
     definition = TorchScorer(scorer.model.checkpoint, device, context, scorer.geometry, 0)
     for compiled, defined in [
-        (scorer.logits(queries), definition(queries, np.full(len(queries), -1))),
+        (scorer.logits(queries), definition(queries, copied(*scorer.originals, queries.copy()))),
         (scorer.member_logits(members), definition(context[members], members)),
     ]:
         # Rounding may swap two neighbours that are all but equally far.

@@ -4,12 +4,13 @@ import pickle
 import shutil
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 
 from fomostream.settings import Routing, Settings
 from fomostream.state.streams import restore_streams
 from fomostream.stream.keyed import Streams
-from tests.helpers import FIXTURES, flags
+from tests.helpers import DAY, FIXTURES, flags, times
 
 
 def test_a_folder_of_format_1_goes_on_scoring(run, tmp_path):
@@ -22,6 +23,17 @@ def test_a_folder_of_format_1_goes_on_scoring(run, tmp_path):
     assert [row["is_outlier"] for row in rows] == ["0", "0", "1", "1", "", "0"]
     assert "mode=jam (expected o" in rows[3]["reason"]
     assert run("pump,heat,mode,verdict\nb,20,on,\n", *options).rows()[0]["is_outlier"] == "1"
+
+
+def test_state_of_format_1_learns_a_calendar_from_then_on(rng, run, tmp_path):
+    (tmp_path / "state").mkdir()
+    shutil.copy(FIXTURES / "state-1.safetensors", tmp_path / "state" / "state.safetensors")
+    seconds = np.arange(0, 12 * DAY, 600)
+    heat = 20 + 2 * np.sin(2 * np.pi * seconds / DAY) + rng.normal(0, 0.1, len(seconds))
+    heat[-108] = 18
+    frame = pd.DataFrame({"time": times(seconds), "pump": "a", "heat": heat, "mode": "on", "verdict": None})
+    options = "--state", tmp_path / "state", "--key", "pump", "--warmup", 200, "--feedback-column", "verdict"
+    assert "on a Friday at 06:00" in run(frame.to_csv(index=False), *options).rows()[-108]["reason"]
 
 
 def test_every_row_and_verdict_of_format_1_is_kept():

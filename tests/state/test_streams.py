@@ -1,6 +1,8 @@
+from datetime import timedelta
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,7 +12,7 @@ from fomostream.schema.cells import encode_mappings
 from fomostream.settings import Routing, Settings
 from fomostream.state.streams import dump_batch, dump_streams, load_batch, restore_streams
 from fomostream.stream.keyed import Batch, Streams
-from tests.helpers import FIXTURES, autoregressive, reasons, records
+from tests.helpers import FIXTURES, HOUR, autoregressive, noisy, office, reasons, records, times
 
 ROWS = 2400
 
@@ -85,6 +87,28 @@ def test_a_restart_at_every_record_changes_nothing(temporal):
         np.testing.assert_array_equal(
             [results.scores[0], results.p_values[0]], [whole.scores[row], whole.p_values[row]]
         )
+        saved, streams = dump_streams(streams), new_streams(**settings)
+        restore_streams(streams, saved)
+
+
+@pytest.mark.parametrize(("rows", "longest_batch"), [(260, 1), (1300, 150)])
+def test_restarts_change_nothing_with_a_calendar_a_counter_and_durations(rng, rows, longest_batch):
+    seconds, settings = np.arange(rows) * HOUR, {"warmup": timedelta(days=2), "adapt_after": timedelta(hours=30)}
+    load, total = noisy(rng, office(seconds)), rng.poisson(50, rows).cumsum()
+    load[200:] += 400
+    total[150:] -= total[149]
+    seconds[[100, 101]] = seconds[[101, 100]]
+    inputs = pd.DataFrame({"time": times(seconds).astype(str), "load": load, "total": total}).to_dict("records")
+    inputs[120]["time"], inputs[140]["time"] = None, "2099-01-01 00:00:00"
+    whole = (streams := new_streams(**settings)).process(Batch(encode_mappings(inputs), None, {}))
+    assert whole.promotions
+    assert any(" on a " in reason for reason in reasons(whole).values())
+    assert streams.engines[""].reservoir.timing.counters == ["total"]
+    streams, start = new_streams(**settings), 0
+    while start < rows:
+        part = slice(start, start := start + rng.integers(1, longest_batch + 1))
+        results = streams.process(Batch(encode_mappings(inputs[part]), None, {}))
+        np.testing.assert_allclose(results.p_values, whole.p_values[part], rtol=1e-4)
         saved, streams = dump_streams(streams), new_streams(**settings)
         restore_streams(streams, saved)
 

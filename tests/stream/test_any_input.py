@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fomostream.schema.cells import encode_mappings
+from fomostream.schema.cells import LARGEST, encode, encode_mappings
 from fomostream.settings import Settings
 from fomostream.stream.engine import Engine
 
@@ -50,3 +50,8 @@ def test_no_record_can_crash_the_engine_or_get_a_score_that_is_not_finite(table,
     results = Engine(Settings(context_size=120, warmup=warmup, adapt_after=40)).process(records, verdicts)
     assert np.all(np.isfinite(results.scores[warmup:]) & (results.scores[warmup:] >= 0))
     assert np.all((results.p_values[warmup:] > 0) & (results.p_values[warmup:] <= 1))
+
+
+@pytest.mark.parametrize("cell", [10**400, "9" * 400, "1,5e300"])
+def test_a_number_of_any_size_stays_a_number(cell):
+    assert encode(["x"], [cell], 1, lambda text: text.replace(",", ".")).values.item() == LARGEST

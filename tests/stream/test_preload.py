@@ -8,7 +8,7 @@ from numba.core.dispatcher import Dispatcher
 from fomostream.settings import Settings
 from fomostream.stream.engine import Engine
 from fomostream.stream.preload import preload_kernels
-from tests.helpers import records
+from tests.helpers import DAY, office, records, timed
 
 
 def loaded_kernels():
@@ -23,6 +23,8 @@ def kernels_after_preloading_and_after_a_stream():
     rows[:, :4] = rows[:, :4].cumsum(axis=0)
     rows[::500] += 100
     Engine(Settings()).process(records(rows))
+    seconds = np.arange(0, 30 * DAY, 900)
+    timed(seconds, load=office(seconds), total=np.arange(len(seconds)) ** 2, settings={"timezone": "Asia/Tokyo"})
     return preloaded, loaded_kernels()
 
 

@@ -1,0 +1,110 @@
+"""Each way to write a time is read as that time."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fomostream import FoMoDetector
+from fomostream.frames import from_table
+from fomostream.schema.roles import Role
+from fomostream.settings import Settings
+from fomostream.stream.engine import Engine
+from fomostream.stream.measuring import Meter
+from tests.helpers import HOUR, noisy, office, reasons, times
+
+SECONDS = np.arange(400) * HOUR + 754
+WALL = times(SECONDS)
+EPOCH = (WALL - pd.Timestamp(0)).total_seconds().to_numpy()
+INDIA = WALL.tz_localize("Asia/Kolkata")
+
+FORMS = [
+    "%FT%TZ",
+    "%F %T.%f",
+    "%Y/%m/%d %T",
+    "%Y%m%dT%H%M%S",
+    "%d.%m.%Y %T",
+    "%d/%m/%Y %T",
+    "%m/%d/%Y %I:%M:%S %p",
+    "%d-%b-%y %T",
+    "%a, %d %b %Y %T GMT",
+    "%b %d, %Y %T",
+    "%c",
+    "%F %T,000",
+]
+SPELLINGS = {
+    **{form: WALL.strftime(form) for form in FORMS},
+    **{form: INDIA.strftime(form) for form in ["%FT%T%z", "%d/%b/%Y:%T %z", "%a %b %d %Y %T GMT%z (India)"]},
+    **{f"epoch times {unit}": (EPOCH * unit).astype(np.int64) for unit in (1, 10**3, 10**6, 10**9)},
+    "pandas": WALL,
+    "pandas, with a zone": INDIA,
+    "datetime": pd.Series(WALL.to_pydatetime(), dtype=object),
+    "numpy": pd.Series(list(WALL.to_numpy()), dtype=object),
+}
+
+
+def clock_of(stamps, **settings):
+    engine = Engine(Settings(**settings))
+    engine.process(from_table(pd.DataFrame({"when": stamps, "x": np.sin(np.arange(len(stamps)) ** 2)})))
+    return Meter(engine.reservoir, engine.reservoir.size).replay(engine.reservoir.rows).times
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_spelling_gives_the_wall_clock(spelling):
+    np.testing.assert_allclose(clock_of(SPELLINGS[spelling]).wall, EPOCH, rtol=0, atol=1e-3)
+
+
+def test_a_timezone_moves_the_wall_clock_but_not_the_instant():
+    clock = clock_of(INDIA.astype(str), timezone="Asia/Tokyo")
+    np.testing.assert_allclose(clock.instant, EPOCH - 5.5 * HOUR, rtol=0)
+    np.testing.assert_allclose(clock.wall, EPOCH + 3.5 * HOUR, rtol=0)
+
+
+@pytest.mark.parametrize("absurd", [0, 4e9, 1.9e12])
+def test_one_absurd_stamp_does_not_move_the_clock(absurd):
+    stamps = EPOCH.copy()
+    stamps[[0, 100, 300]] = absurd
+    np.testing.assert_allclose(clock_of(stamps).now, EPOCH, rtol=0, atol=HOUR / 10)
+
+
+@pytest.mark.parametrize("jump", [-1e7, 1e7])
+def test_a_jump_that_the_next_stamp_bears_out_is_believed(jump):
+    stamps = EPOCH + jump * (np.arange(400) >= 300)
+    np.testing.assert_array_equal(clock_of(stamps, time="when").now[301:], stamps[301:])
+
+
+def test_a_doubtful_date_is_said_to_be_and_can_be_settled(run):
+    stamps = pd.date_range("2025-04-03", periods=300, freq="min")
+    content = pd.DataFrame({"when": stamps.strftime("%d/%m/%Y %H:%M"), "x": np.sin(np.arange(300) ** 2)})
+    assert "--date-order" in run(content.to_csv(index=False)).err
+    assert "--date-order" not in run(content.to_csv(index=False), "--date-order", "dmy").err
+    assert clock_of(content.when, date_order="dmy").wall[0] == stamps[0].timestamp()
+    with pytest.warns(UserWarning, match="date_order"):
+        FoMoDetector().learn_many(content)
+
+
+def test_of_two_times_the_plain_one_is_found_and_either_can_be_named(rng):
+    def roles(**settings):
+        engine = Engine(Settings(**settings))
+        engine.process(from_table(pd.DataFrame({"timestamp": WALL, "shipped": WALL, "x": rng.normal(size=400)})))
+        return [name for name, role in engine.context.roles.items() if role is Role.TIME]
+
+    assert (roles(), roles(time="shipped"), roles(time="none")) == (["timestamp"], ["shipped"], [])
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_duration_is_a_number(rng, as_text):
+    took = pd.to_timedelta(np.r_[rng.normal(90, 2, 399), 200].round(), "s")
+    results = Engine(Settings()).process(from_table(pd.DataFrame({"took": took.astype(str) if as_text else took})))
+    assert reasons(results)[399].startswith("took=200 (expected ")
+
+
+def test_a_pipe_dicts_and_an_index_of_times_give_the_same_scores(rng, run):
+    frame = pd.DataFrame({"load": noisy(rng, office(SECONDS)).round(2)}, WALL.rename("at"))
+    one_by_one, scores = FoMoDetector(warmup="4d"), []
+    for x in frame.reset_index().to_dict("records"):
+        scores.append(one_by_one.score_one(x))
+        one_by_one.learn_one(x)
+    np.testing.assert_allclose(scores[96:], run(frame.to_csv(), "--warmup", "4d").scores(), rtol=1e-4)
+    assert not any(scores[:96])
+    (at_once := FoMoDetector(warmup=pd.Timedelta(days=4))).learn_many(frame[:-1])
+    assert at_once.score_many(frame[-1:]).item() == pytest.approx(scores[-1], rel=1e-4)
