@@ -18,7 +18,7 @@ benchmark-setup: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[benchmark]"
 
 # Numba notices a change to a kernel's own file, but not to the files that it calls into.
-.venv/installed: .venv/dependencies $(wildcard fomostream/evidence.py $(addprefix fomostream/,compiled/*.py model/*.py model/kernels/*.py schema/*.py signals/*.py))
+.venv/installed: .venv/dependencies $(wildcard fomostream/evidence.py $(addprefix fomostream/,compiled/*.py model/*.py model/kernels/*.py paging/*.py schema/*.py signals/*.py))
 	find fomostream -name '*.nb[ic]' -delete
 	touch $@
 

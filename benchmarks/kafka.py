@@ -28,7 +28,7 @@ RECORDS, STEADY_RATE, STEADY_SECONDS, IDLE_SECONDS = 200_000, 1000, 30, 20
 def new_topic(servers: str, name: str) -> Cluster:
     with closing(KafkaAdminClient(bootstrap_servers=servers)) as admin:
         admin.create_topics({name: {"num_partitions": 1}}, wait_for_metadata=True)
-    cluster = Cluster(servers, name, f"{name}.scores", f"fomostream.{name}")
+    cluster = Cluster(servers, name, f"{name}.scores", f"fomostream.{name}", f"{name}.incidents")
     cluster.prepare_topics()
     return cluster
 

@@ -1,17 +1,19 @@
 """Zero-shot outlier detection for streams."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fomostream.batch import incidents
     from fomostream.detector import FoMoDetector
 
-__all__ = ["FoMoDetector"]
+__all__ = ["FoMoDetector", "incidents"]
+
+_HOMES = {"FoMoDetector": "fomostream.detector", "incidents": "fomostream.batch"}
 
 
 def __getattr__(name: str) -> Any:
-    # River takes a second to import, and the command line does not need it.
-    if name == "FoMoDetector":
-        from fomostream.detector import FoMoDetector
-
-        return FoMoDetector
+    # River and pandas take a second to import, and the command line needs neither.
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'fomostream' has no attribute {name!r}")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from river import base
 
-from fomostream.frames import flat, from_flat, from_table
+from fomostream.frames import flat, from_flat, from_table, names_of
 from fomostream.schema.cells import Records
 from fomostream.settings import Settings, read_span
 from fomostream.state import streams as state
@@ -101,7 +101,6 @@ class FoMoDetector(base.AnomalyDetector):
         self.timezone = timezone
         self.counters = counters
         self.date_order = date_order
-        listed = counters.split(",") if isinstance(counters, str) else () if counters is None else counters
         self._engine = Engine(
             Settings(
                 context_size,
@@ -115,7 +114,7 @@ class FoMoDetector(base.AnomalyDetector):
                 time=None if time is None else str(time),
                 timezone=None if timezone is None else str(timezone),
                 date_order=date_order,
-                counters=tuple(str(name).strip() for name in listed),
+                counters=names_of(counters),
             )
         )
         # The stream's time is checked once for each refresh.

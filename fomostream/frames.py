@@ -1,7 +1,7 @@
 """Private. Python's dicts, data frames and arrays as the engine's records."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,12 @@ from fomostream.schema.cells import (
 )
 
 _NOT_PLAIN = NESTED | NUMPY_TIMES
+
+
+def names_of(given: str | Iterable[Any] | None) -> tuple[str, ...]:
+    """From a list, or from text with commas."""
+    listed = given.split(",") if isinstance(given, str) else () if given is None else given
+    return tuple(str(name).strip() for name in listed)
 
 
 def flat(x: Mapping[Any, Any]) -> dict[Any, Any]:

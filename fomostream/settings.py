@@ -46,12 +46,20 @@ class Settings:
     timezone: str | None = _setting(None, "The IANA zone whose days the stream follows. [default: each stamp's own]")
     date_order: str = _setting("auto", "Of a date such as 03/04/2025.", choices=("auto", "dmy", "mdy"))
     counters: tuple[str, ...] = ()
+    false_incident_every: Span | None = _setting(
+        None, "The mean records, or time, between one key's false incidents. [default: seldom]", least=100, span=True
+    )
+    direction: tuple[str, ...] = ()
+    min_change: tuple[str, ...] = ()
+    forget_after: timedelta | None = _setting(None, "Drop a key that has been silent for this duration.", span=True)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
             raise InputError(f"alpha must be between 0 and 1, not {self.alpha!r}")
         for setting in fields(self):
             value, limits = getattr(self, setting.name), setting.metadata
+            if value is None and setting.default is None:
+                continue
             if "choices" in limits and value not in limits["choices"]:
                 raise InputError(f"{setting.name} must be one of {', '.join(limits['choices'])}, not {value!r}")
             if "least" in limits and not ("span" in limits and isinstance(value, timedelta) and value > timedelta()):
@@ -60,6 +68,13 @@ class Settings:
                     wanted = f"from {least} to {most}" if most else f"of at least {least}"
                     wanted += ", or a duration such as 90m, 2h or 7d" * ("span" in limits)
                     raise InputError(f"{setting.name} must be a whole number {wanted}, not {value!r}")
+        if self.forget_after is not None and not (
+            isinstance(self.forget_after, timedelta) and self.forget_after > timedelta()
+        ):
+            raise InputError(f"forget_after must be a duration such as 90m, 2h or 7d, not {self.forget_after!r}")
+        for read, given in ((read_direction, self.direction), (read_min_change, self.min_change)):
+            for text in given:
+                read(text)
         if self.time == NONE and self.durations:
             raise InputError(f"{self.durations[0]} is a duration, which needs a time column, but time is none")
         try:
@@ -71,7 +86,7 @@ class Settings:
     @property
     def durations(self) -> list[str]:
         """The settings that are given as one."""
-        return [name for name in ("warmup", "adapt_after") if isinstance(getattr(self, name), timedelta)]
+        return [name for name in vars(self) if isinstance(getattr(self, name), timedelta)]
 
 
 @dataclass(frozen=True)
@@ -81,6 +96,8 @@ class Routing:
     key: str | None = None
     feedback_column: str | None = None
     max_keys: int = 10_000
+    # A backtest's.
+    labels: str | None = None
 
 
 def read_span(given: Any) -> Any:
@@ -102,3 +119,17 @@ def show_span(span: Span) -> str:
         return str(span)
     unit = next((unit for unit in "dhms" if span.total_seconds() % _UNITS[unit] == 0), "ms")
     return f"{span.total_seconds() / _UNITS[unit]:.15g}{unit}"
+
+
+def read_direction(text: str) -> tuple[str, int]:
+    """The column, and 1 for up or -1 for down."""
+    if not (found := re.fullmatch(r"(?s)(.+?)\s*=\s*(up|down)", text)):
+        raise InputError(f"direction must be COLUMN=up or COLUMN=down, not {text!r}")
+    return found[1], 1 if found[2] == "up" else -1
+
+
+def read_min_change(text: str) -> tuple[str, tuple[float, bool]]:
+    """The column, the size, and whether that is a share of the expected value."""
+    if not (found := re.fullmatch(r"(?s)(.+?)\s*=\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?(%?)", text)):
+        raise InputError(f"min_change must be COLUMN=5 or COLUMN=5%, not {text!r}")
+    return found[1], (float(found[2]) / (100 if found[3] else 1), bool(found[3]))

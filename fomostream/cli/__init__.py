@@ -7,9 +7,11 @@ from typing import Any
 
 import click
 
+from fomostream.cli.backtest import backtest
 from fomostream.cli.demo import demo
 from fomostream.cli.report import report
 from fomostream.cli.run import run
+from fomostream.cli.verdict import verdict
 from fomostream.errors import InputError
 
 
@@ -28,10 +30,10 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands, commands=[run, demo, report])
+@click.group(cls=_Commands, commands=[run, backtest, report, verdict, demo])
 @click.version_option(package_name="fomostream")
 def main() -> None:
-    """Outlier scores for streams: no labels, no training, no tuning."""
+    """Outlier scores and incidents for streams: no labels, no training, no tuning."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("fomostream: %(message)s"))
     log = logging.getLogger("fomostream")

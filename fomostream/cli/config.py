@@ -30,14 +30,16 @@ def option(flag: str, **details: Any) -> Decorator:
     return click.option(flag, envvar=variable, show_default=True, **details)
 
 
-def settings_options(command: Callable[..., None]) -> Callable[..., None]:
-    for setting in reversed(fields(Settings)):
+def setting_options() -> dict[str, Decorator]:
+    """For each setting that declares its own help."""
+    options = {}
+    for setting in fields(Settings):
         if "help" in setting.metadata:
             kind: Any = click.Choice(setting.metadata["choices"]) if "choices" in setting.metadata else None
             kind = _Span() if "span" in setting.metadata else kind
             flag = "--" + setting.name.replace("_", "-")
-            command = option(flag, default=setting.default, type=kind, help=setting.metadata["help"])(command)
-    return command
+            options[setting.name] = option(flag, default=setting.default, type=kind, help=setting.metadata["help"])
+    return options
 
 
 def names(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, ...]:
@@ -53,10 +55,15 @@ def load_config(context: click.Context, parameter: click.Parameter, path: Path |
         raise click.BadParameter(f"{path} is not TOML: {error}") from None
     context.meta["kafka"] = tables.pop("kafka", {})
     values = {name.replace("-", "_"): value for name, value in tables.items()}
-    known = sorted(str(each.name) for each in context.command.params if each is not parameter)
+    # One file serves every command, and each takes the options that it has.
+    commands = getattr(context.find_root().command, "commands", {}).values()
+    known = {each.name: each for command in commands for each in command.params if each.name != parameter.name}
     for name in values.keys() - known:
-        raise click.BadParameter(f"{path} sets {name!r}, which is not one of: {', '.join(known)}")
-    context.default_map = {name: ",".join(map(str, v)) if isinstance(v, list) else str(v) for name, v in values.items()}
+        raise click.BadParameter(f"{path} sets {name!r}, which is not one of: {', '.join(sorted(known))}")
+    context.default_map = {}
+    for name, value in values.items():
+        texts = [str(each) for each in (value if isinstance(value, list) else [value])]
+        context.default_map[name] = texts if known[name].multiple else ",".join(texts)
 
 
 def kafka_options(context: click.Context, allowed: dict[str, type]) -> dict[str, Any]:

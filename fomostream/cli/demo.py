@@ -2,54 +2,52 @@
 
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from fomostream.settings import Routing, Settings
+from fomostream.cli.options import NEW_FILE
+from fomostream.settings import WARMUP, Routing, Settings
 
-LABEL, VERDICT = "anomaly", "verdict"
-VERDICTS = 10
-EXAMPLES = 5
+if TYPE_CHECKING:
+    from fomostream.report.page import Section
+
+WATER = (
+    "Two months of hourly flow through a branch of a water main, from Tecnojest s.r.l., as bundled with River. Its "
+    "publishers note three spells of low flow, and one small peak from pumping."
+)
 
 
 @click.command()
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="demo.html", show_default=True)
+@click.option("-o", "--output", type=NEW_FILE, default="demo.html", show_default=True)
 def demo(output: Path) -> None:
-    """Score a real stream, say what was caught, and write a report."""
-    import pandas as pd
-    from river.datasets import Shuttle
-    from sklearn.metrics import roc_auc_score
+    """Find the incidents in a simulated fleet and in a real series, and write a report."""
+    from river.datasets import WaterFlow
 
-    from fomostream.io.csv_layout import CsvOptions
-    from fomostream.io.pipe import Pipe
-    from fomostream.io.tally import Tally
+    from fomostream.cli.fleet import DAYS, PLANTED, PUMPS, simulated_fleet
     from fomostream.report.page import write_report
+
+    note = f"{PUMPS} simulated pumps, read every 5 minutes for {DAYS} days. Four faults are planted: {PLANTED}."
+    with tempfile.TemporaryDirectory() as folder:
+        simulated_fleet().to_csv(pumps := Path(folder, "pumps.csv"), index=False)
+        sections = [
+            _tried("A simulated fleet", note, pumps, Routing("pump", labels="fault"), WARMUP, folder),
+            _tried("A real water main", WATER, Path(WaterFlow().path), Routing(), 72, folder),
+        ]
+        write_report(output, "What would have paged you", sections)
+    click.echo(f"\nOpen {output} for the report.")
+
+
+def _tried(title: str, note: str, file: Path, routing: Routing, warmup: int, folder: str) -> "Section":
+    from fomostream.io.csv_layout import CsvOptions
+    from fomostream.report.backtest import Backtest
+    from fomostream.report.page import Section, describe
     from fomostream.stream.keyed import Streams
 
-    click.echo(
-        "NASA's Statlog Shuttle telemetry (UCI, as bundled with River). One record in 14 is a fault, and what keeps\n"
-        f"coming back is learned as normal. So the first {VERDICTS} faults get a verdict, as from an operator.\n"
-        "The detector sees no other label."
-    )
-    table = pd.read_csv(Shuttle().path)
-    confirmed = table.index[table[LABEL] == 1][:VERDICTS]
-    table[VERDICT] = pd.Series("outlier", confirmed)
-    with tempfile.TemporaryDirectory() as folder:
-        readings, scored_file, tally = Path(folder, "shuttle.csv"), Path(folder, "scored.csv"), Tally()
-        table.to_csv(readings, index=False)
-        streams = Streams(Settings(ignore=(LABEL,)), Routing(feedback_column=VERDICT))
-        with readings.open("rb") as source, scored_file.open("wb") as sink:
-            Pipe(streams, tally).run(source, sink, CsvOptions())
-        click.echo(tally.summary())
-        scored = pd.read_csv(scored_file, low_memory=False).drop(confirmed).query("status == 'scored'")
-        write_report(scored_file, output, "Shuttle telemetry")
-    faults, normal = scored[scored[LABEL] == 1], scored[scored[LABEL] == 0]
-    click.echo(
-        f"Caught {faults.is_outlier.sum():,.0f} of {len(faults):,} labelled faults ({faults.is_outlier.mean():.1%}), "
-        f"with false alarms on {normal.is_outlier.mean():.1%} of normal records. "
-        f"AUROC {roc_auc_score(scored[LABEL], scored.score):.3f}."
-    )
-    click.echo("\nThe highest scores:")
-    for row in scored.nlargest(EXAMPLES, "score").itertuples():
-        click.echo(f"  record {row.Index + 1:>6,}  score {row.score:5.1f}  {row.reason}")
-    click.echo(f"\nOpen {output} for the report.")
+    click.echo(f"\n{title}\n{click.wrap_text(note, 100)}\n")
+    backtest = Backtest(Streams(Settings(warmup=warmup), routing, quiet=True))
+    with file.open("rb") as source:
+        survey = backtest.run(source, Path(folder, f"{file.stem}.scored"), CsvOptions())
+    for told in (describe(survey, incident) for incident in survey.incidents):
+        click.echo("  " + "  ".join(filter(None, [told["start"], told["key"], told["what"]])))
+    return Section(title, survey, note, backtest.table(survey) if routing.labels else ())

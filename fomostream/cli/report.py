@@ -1,21 +1,31 @@
 """`fomostream report`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
+from fomostream.cli import options as shared
+
 
 @click.command()
-@click.argument("scored_file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("scored_file", type=shared.FILE)
+@shared.page
 @click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="report.html", show_default=True
+    "--key",
+    metavar="VALUE|COLUMN|COLUMN=VALUE",
+    help="Draw one device, or name the run's key column where its warm-ups do not show it.",
 )
-def report(scored_file: Path, output: Path) -> None:
-    """Draw the output of `run` as one page that needs no network."""
-    if output.exists() and output.samefile(scored_file):
-        raise click.UsageError("the report would overwrite the file that it is made from")
+@shared.paging
+def report(scored_file: Path, output: Path, key: str | None, **options: Any) -> None:
+    """Draw the incidents in the output of `run` as one page that needs no network."""
+    shared.refuse_to_overwrite(scored_file, output)
+    settings = shared.settings_of(options)
 
-    from fomostream.report.page import write_report
+    from fomostream.report.keys import choose_key
+    from fomostream.report.page import Section, write_report
+    from fomostream.report.survey import Survey
 
-    write_report(scored_file, output, scored_file.name)
+    survey = Survey(scored_file, settings, *choose_key(scored_file, key), known=None)
+    write_report(output, scored_file.name, [Section("", survey)])
     click.echo(f"fomostream: wrote {output}", err=True)

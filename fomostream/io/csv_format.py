@@ -13,7 +13,7 @@ from fomostream.io.fields import ADDED, Parsed, free_prefix
 from fomostream.io.lines import decode, encode
 from fomostream.io.reasons import reason
 from fomostream.schema import cells as cell_encoding
-from fomostream.stream.keyed import Batch
+from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from fomostream.stream.keyed import Batch
+from fomostream.stream.batch import Batch
 
 ADDED = ("status", "score", "p_value", "is_outlier", "reason")
 PREFIX = "fomo_"

@@ -14,7 +14,7 @@ from fomostream.io.fields import ADDED, Parsed, free_prefix
 from fomostream.io.lines import TOO_LONG, Oversized
 from fomostream.io.reasons import reason
 from fomostream.schema.cells import MAX_COLUMNS, MAX_DEPTH, encode_mappings, flatten
-from fomostream.stream.keyed import Batch
+from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
 SOURCE = ("source_partition", "source_offset")

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from fomostream.errors import InputError
 from fomostream.schema.roles import is_listed, listing
 from fomostream.settings import KAFKA_TIME, NONE
-from fomostream.stream.keyed import Batch, Streams
+from fomostream.stream.batch import Batch
+from fomostream.stream.keyed import Streams
 
 # JSON has no header, and a field may be optional. It gets this many records to turn up in.
 PATIENCE_RECORDS = 200
@@ -51,6 +52,9 @@ class NameCheck:
             settings = self.streams.settings
             self._require("--columns", settings.columns)
             self._require("--ignore", settings.ignore)
+            self._require("--labels", [self.streams.routing.labels])
+            self._require("--direction", self.streams.pager.rules.directions)
+            self._require("--min-change", self.streams.pager.rules.min_changes)
             self._require("--time", {settings.time} - {NONE, KAFKA_TIME})
             self._require("--counters", [name for name in settings.counters if name != NONE])
 

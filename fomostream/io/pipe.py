@@ -13,6 +13,7 @@ from fomostream.errors import InputError
 from fomostream.io.csv_format import CsvFormat
 from fomostream.io.csv_layout import CsvOptions
 from fomostream.io.fields import Parsed
+from fomostream.io.incident_lines import Deliver
 from fomostream.io.lines import LineReader
 from fomostream.io.names import NameCheck
 from fomostream.io.signals import on_stop_signal
@@ -20,7 +21,10 @@ from fomostream.io.source import Format, read_batches
 from fomostream.io.tally import Tally
 from fomostream.settings import show_span
 from fomostream.state.folder import StateFolder
+from fomostream.state.inbox import waiting_verdicts
+from fomostream.stream.batch import Batch
 from fomostream.stream.keyed import Streams
+from fomostream.stream.results import Results
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +32,8 @@ log = logging.getLogger(__name__)
 class Pipe:
     """One run over a file or a pipe."""
 
-    def __init__(self, streams: Streams, tally: Tally, state: StateFolder | None = None) -> None:
-        self.streams, self.tally, self.state = streams, tally, state
+    def __init__(self, streams: Streams, tally: Tally, state: StateFolder | None, deliver: Deliver) -> None:
+        self.streams, self.tally, self.state, self.deliver = streams, tally, state, deliver
         self.names = NameCheck(streams)
         self._begun = False
 
@@ -56,13 +60,14 @@ class Pipe:
         )
         with bar, logging_redirect_tqdm([logging.getLogger("fomostream")]):
             for item in read_batches(reader, options, self.streams.routing.key):
+                self._take_verdicts()
                 if item:
                     self._score(*item, sink)
                     bar.set_description_str(self._stage(), refresh=False)
                 bar.update(reader.bytes_read - bar.n)
                 self.tally.turn([self.streams])
                 if self.state:
-                    self.state.save_if_due()
+                    self.state.save_if_due(idle=not item)
 
     def _score(self, form: Format, parsed: Parsed, sink: IO[bytes]) -> None:
         streams, arrived = self.streams, time.monotonic()
@@ -79,7 +84,22 @@ class Pipe:
         sink.write((b"" if self._begun else form.preamble) + form.render(parsed, results))
         sink.flush()
         self._begun = True
+        self._delivered(parsed.batch, results, arrived)
+
+    def _take_verdicts(self) -> None:
+        if self.state and (waiting := waiting_verdicts(self.state.folder)):
+            batch = Batch.of_verdicts(waiting.values())
+            self._delivered(batch, self.streams.process(batch), time.monotonic())
+            self.state.changed = True
+            self.state.save()
+            for path in waiting:
+                path.unlink()
+
+    def _delivered(self, batch: Batch, results: Results, arrived: float) -> None:
+        self.deliver(batch, results)
         self.tally.count(results, arrived)
+        if self.state and results.lines:
+            self.state.has_news = True
 
     def _stage(self) -> str:
         engine = self.streams.engines.get("")

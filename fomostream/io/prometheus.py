@@ -26,6 +26,7 @@ from fomostream.settings import Settings
 
 # A main loop that has not turned for this long is stuck, unless it is waiting for a broker.
 STUCK_SECONDS = 300
+INCIDENT_LABELS, LONGEST_LABEL = ["id", "kind", "key", "column"], 200
 
 
 class TallyCollector(Collector):
@@ -50,6 +51,7 @@ class TallyCollector(Collector):
         yield CounterMetricFamily(
             "fomostream_regime_changes", "Episodes adopted as the new normal.", tally.regime_changes
         )
+        yield from self._incidents()
         yield _histogram("fomostream_score", "Outlier scores.", tally.scores)
         yield _histogram("fomostream_latency_seconds", "From reading a record to delivering its score.", tally.latency)
         for name, text, value in [
@@ -68,6 +70,18 @@ class TallyCollector(Collector):
             for partition, behind in tally.lag.items():
                 lag.add_metric([str(partition)], behind)
             yield lag
+
+    def _incidents(self) -> Iterator[Metric]:
+        opened = CounterMetricFamily("fomostream_incidents", "Incidents opened.", labels=["kind"])
+        for kind, count in self.tally.incidents.items():
+            opened.add_metric([kind.value], count)
+        yield opened
+        shown, over = self.tally.alerts.scrape()
+        gauge = GaugeMetricFamily("fomostream_incident_open", "1 for each open incident.", labels=INCIDENT_LABELS)
+        for each in shown:
+            gauge.add_metric([each.id, each.kind.value, _label(each.key), _label(each.first_column)], 1)
+        yield gauge
+        yield GaugeMetricFamily("fomostream_incidents_over_cap", "Open incidents that have no series.", over)
 
 
 class _QuietHandler(WSGIRequestHandler):
@@ -99,6 +113,11 @@ def serve_metrics(tally: Tally, settings: Settings, host: str, port: int) -> Non
     except OSError as error:
         raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, daemon=True).start()
+
+
+def _label(text: str) -> str:
+    """One byte that is not UTF-8 would fail the whole scrape."""
+    return text[:LONGEST_LABEL].encode(errors="backslashreplace").decode()
 
 
 def _histogram(name: str, text: str, histogram: Histogram) -> Metric:

@@ -13,7 +13,7 @@ from fomostream.io.fields import Parsed
 from fomostream.io.json_format import FIELD_MEMORY, JsonFormat
 from fomostream.io.lines import MAX_RECORD_BYTES, LineReader, Oversized, decode
 from fomostream.schema.cells import Records
-from fomostream.stream.keyed import Batch
+from fomostream.stream.batch import Batch
 
 Format = CsvFormat | JsonFormat
 
@@ -54,7 +54,7 @@ def read_known_good(path: Path, options: CsvOptions, key: str | None) -> Batch:
         return read_known_good(path, options, None)
     tables, keys = [np.empty((0, len(names)))], []
     labels: dict[float, str] = {}
-    for (records, own_keys, rejected), _, line_numbers in parts:
+    for (records, own_keys, rejected, *_), _, line_numbers in parts:
         for row, cause in sorted(rejected.items()):
             raise InputError(f"{path}, line {line_numbers[row]}: {cause}")
         tables.append(np.full((len(records.values), len(names)), np.nan))

@@ -1,11 +1,13 @@
 """What a run has done so far, for the closing summary and for Prometheus."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from fomostream.io.alerts import Alerts
+from fomostream.paging.incident import Kind
 from fomostream.stream.keyed import Streams
 from fomostream.stream.reservoir import Status
 from fomostream.stream.results import Results
@@ -33,6 +35,9 @@ class Tally:
     records: dict[str, int] = field(default_factory=lambda: {"warmup": 0, "scored": 0, "rejected": 0})
     outliers: int = 0
     regime_changes: int = 0
+    # Those that have opened.
+    incidents: dict[Kind, int] = field(default_factory=lambda: dict.fromkeys(Kind, 0))
+    alerts: Alerts = field(default_factory=Alerts)
     scores: Histogram = field(default_factory=lambda: Histogram(0.1, 0.25, 0.5, 1, 2, 3, 5, 8, 12, 20))
     latency: Histogram = field(default_factory=lambda: Histogram(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5))
     last_record_time: float = 0.0
@@ -56,16 +61,22 @@ class Tally:
         self.records["warmup"] += len(results.scores) - len(scores) - len(results.rejected)
         self.outliers += int(results.flags.sum())
         self.regime_changes += len(results.promotions)
+        for _, incident in results.lines:
+            self.incidents[incident.kind] += incident.resolution is None
+        self.alerts.note(results.lines)
         self.scores.observe(scores)
         self.latency.observe(np.array([time.monotonic() - arrived]), len(results.scores))
         if len(results.scores):
             self.last_record_time = time.time()
 
-    def turn(self, streams: Iterable[Streams]) -> None:
+    def turn(self, streams: Collection[Streams]) -> None:
         """Call on every turn of the main loop, busy or idle."""
         self.last_turn = time.monotonic()
         if self.last_turn - self._gauged < GAUGE_SECONDS:
             return
+        # A worker that has lost its broker knows nothing new, and its alerts go on.
+        if self.ready:
+            self.alerts.set_open(incident for each in streams for incident in each.pager.ledger.open.values())
         engines = [engine for each in streams for engine in each.engines.values()]
         fills = [len(e.context.members) / e.settings.context_size if e.context else 0.0 for e in engines]
         self.keys, self.warming_keys, self.context_fill = len(engines), fills.count(0), sum(fills) / max(len(fills), 1)
@@ -79,5 +90,6 @@ class Tally:
         return (
             f"{total:,} records in {seconds:.1f} s: {scored:,} scored, {self.outliers:,} flagged{share}, "
             f"{self.records['warmup']:,} in warm-up, {self.records['rejected']:,} rejected"
+            + (f"; {count:,} incident(s)" if (count := sum(self.incidents.values())) else "")
             + (f"; a new normal was adopted {self.regime_changes:,} time(s)" if self.regime_changes else "")
         )

@@ -1,55 +1,95 @@
 """Put the report together."""
 
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jinja2
-import numpy as np
 
 from fomostream.errors import InputError
-from fomostream.report.episodes import blamed_columns, find_episodes
-from fomostream.report.plot import draw
-from fomostream.report.scored import read_scored
+from fomostream.io.incident_lines import rfc_3339
+from fomostream.io.reasons import rounded
+from fomostream.paging.incident import Incident, Kind
+from fomostream.report.plot import NUMBERED, draw_incident, draw_overview
+from fomostream.report.survey import Survey
+from fomostream.report.traces import Trace, fill
+from fomostream.schema.cells import show
+from fomostream.schema.roles import listing
 
-LISTED_EPISODES = 20
-TRACES = 4
-# Columns are ranked by the reasons of this many of the highest scores.
-RANKED_REASONS = 2000
-TIME_TICKS = 6
+LANES, LISTED, OVERVIEW_COLUMNS = 30, 50, 3
+# An incident is drawn with at least this many of its key's records before it, and a third as many after.
+LEAD = 300
+OVERVIEW_BINS, INCIDENT_BINS = 1200, 600
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("fomostream.report", "."), autoescape=True)
 
 
-def write_report(scored_file: Path, output: Path, title: str) -> None:
-    scored = read_scored(scored_file)
-    fields = scored.fields
-    if fields.empty:
-        raise InputError(f"{scored_file} holds no records")
-    scores, reasons = fields["score"].to_numpy(float), fields["reason"].astype("string").fillna("")
-    flagged = np.flatnonzero(fields["is_outlier"] == 1)
-    episodes = find_episodes(flagged, scores)
-    listed = episodes[:LISTED_EPISODES]
-    highest = flagged[np.argsort(-scores[flagged])[:RANKED_REASONS]]
-    panels = [("Outlier score", scores)]
-    for name in blamed_columns(zip(reasons.iloc[highest], scores[highest], strict=True), scored.columns):
-        if len(panels) <= TRACES and not np.isnan(values := scored.numbers(name)).all():
-            panels.append((_printable(name)[:120], values))
-    time_column = scored.time_column()
-    times = scored.columns[time_column].fillna("") if time_column is not None else None
-    ticks = [] if times is None else times.iloc[np.linspace(1, len(times), TIME_TICKS).astype(int) - 1]
-    page = _TEMPLATES.get_template("page.html").render(
-        title=title,
-        statuses=fields["status"].value_counts().to_dict(),
-        records=len(fields),
-        flagged=len(flagged),
-        episode_count=len(episodes),
-        episodes=listed,
-        scores=scores,
-        reasons=reasons.iloc,
-        times=None if times is None else times.iloc,
-        figure=draw(panels, flagged, listed, [_printable(str(time))[:26] for time in ticks]),
-    )
+class Section(NamedTuple):
+    """One scored file's part of a page. `table` is rows of text, with a header."""
+
+    title: str
+    survey: Survey
+    note: str = ""
+    table: Sequence[Sequence[str]] = ()
+
+
+def write_report(output: Path, title: str, sections: Sequence[Section]) -> None:
+    page = _TEMPLATES.get_template("page.html").render(title=title, sections=[_drawn(each) for each in sections])
     output.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+def describe(survey: Survey, incident: Incident) -> dict[str, Any]:
+    """In words."""
+    start, end = survey.bounds(incident)
+    told = (
+        f"{name}={show(rounded(value, expected) if name in survey.rates else value)} "
+        f"(expected {show(rounded(expected, value))})"
+        for name, value, expected in incident.columns
+    )
+    return {
+        "key": incident.key,
+        "what": "no records" if incident.kind is Kind.SILENT else "; ".join(told),
+        "start": (rfc_3339(round(start)) or "").replace("T", " ")[:-1] if survey.clock else f"record {start:,.0f}",
+        "length": str(timedelta(seconds=round(end - start))) if survey.clock else f"{end - start + 1:,.0f} records",
+        "peak": "" if incident.peak_score is None else f"{incident.peak_score:.1f}",
+        "outcome": incident.resolution or "still open",
+    }
+
+
+def _drawn(section: Section) -> dict[str, Any]:
+    survey = section.survey
+    if not survey.size:
+        raise InputError(f"{survey.path} holds no records")
+    if survey.only is not None and survey.only not in survey.extents:
+        raise InputError(
+            f"--key {survey.only!r} is no column and no key. The keys are: {listing(survey.extents) or 'none'}"
+        )
+    keys, blamed = Counter[str](), Counter[str]()
+    for incident in survey.incidents:
+        keys[incident.key] = max(keys[incident.key], round(1000 * survey.severity(incident)))
+        blamed.update(name for name, value, _ in incident.columns[:1] if not isinstance(value, str))
+    one = "" if survey.key is None else survey.only
+    columns = [name for name, _ in blamed.most_common(OVERVIEW_COLUMNS)] if one is not None else []
+    overview = [Trace(one, column, *_whole(survey, one), OVERVIEW_BINS) for column in (*columns, None)]
+    close_ups = [_close_up(survey, incident) for incident in survey.incidents[:NUMBERED]]
+    fill([*overview, *(trace for traces in close_ups for trace in traces)], survey)
+    incidents = [describe(survey, incident) for incident in survey.incidents[:LISTED]]
+    for told, incident, traces in zip(incidents, survey.incidents, close_ups, strict=False):
+        told["figure"] = draw_incident(survey, incident, traces)
+    figure = draw_overview(survey, [key for key, _ in keys.most_common(LANES)], overview) if survey.extents else ""
+    return section._asdict() | {"incidents": incidents, "figure": figure, "troubled": len(keys), "lanes": LANES}
+
+
+def _whole(survey: Survey, key: str | None) -> tuple[int, int]:
+    extent = None if key is None else survey.extents.get(key)
+    return (extent.first, extent.last) if extent else (0, survey.size)
+
+
+def _close_up(survey: Survey, incident: Incident) -> list[Trace]:
+    lead = max(LEAD * survey.extents[incident.key].spacing, incident.last_record - incident.first_record)
+    columns = [name for name, value, _ in incident.columns if not isinstance(value, str)]
+    span = incident.first_record - lead, incident.last_record + lead / 3
+    traces = [Trace(incident.key, column, *span, INCIDENT_BINS) for column in columns]
+    return traces or [Trace(incident.key, None, *span, INCIDENT_BINS)]

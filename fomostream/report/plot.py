@@ -1,18 +1,26 @@
-"""The report's figure: the score and the blamed columns on one axis of records, with episodes shaded."""
+"""The report's figures, as SVG."""
 
 import io
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from fomostream.report.episodes import Episode
+from fomostream.paging.incident import Incident, Kind
+from fomostream.report.survey import Survey
+from fomostream.report.traces import Trace
+from fomostream.schema.stamps import DAY
 
-# A line is drawn from the least and the greatest value in each of this many stretches, so no spike is lost.
-STRETCHES = 1500
-INK, ALARM, SHADE = "#2b4c7e", "#d1242f", "#ffd8a8"
+INK, EXPECTED, SHADE = "#2b4c7e", "#1a7f37", "#ffe3bd"
+COLOURS = {Kind.OUTLIER: "#d1242f", Kind.SILENT: "#6e7781"}
+WIDTH = 11
+# The worst this many incidents have their rank beside them.
+NUMBERED = 12
 _STYLE = {
     # Column names are the user's text: not mathematics, and left to the browser's fonts.
     "text.parse_math": False,
@@ -22,50 +30,90 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.titlelocation": "left",
     "axes.titlesize": 10,
+    "axes.formatter.useoffset": False,
 }
 
 
-def draw(panels: list[tuple[str, np.ndarray]], flagged: np.ndarray, episodes: list[Episode], times: list[str]) -> str:
-    """SVG. The first panel is the score. `episodes` are shaded, and `times` label evenly spaced records."""
-    size = len(panels[0][1])
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure(figsize=(11, 1.2 + 1.35 * len(panels)), layout="constrained")
-        heights = [1.8] + [1] * (len(panels) - 1)
-        all_axes = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-        for axes, (title, values) in zip(all_axes, panels, strict=True):
-            _draw_panel(axes, title, values, episodes)
-        scores, top, bottom = panels[0][1], all_axes[0], all_axes[-1]
-        marked = np.full(size, np.nan)
-        marked[flagged] = scores[flagged]
-        top.plot(*_outline(marked), ".", color=ALARM, markersize=3)
-        for rank, episode in enumerate(episodes[:10], 1):
-            top.annotate(
-                str(rank), (episode.peak + 1, scores[episode.peak]), (0, 3), textcoords="offset points", ha="center"
-            )
-        bottom.set(xlim=(1, max(size, 2)), xlabel="record")
-        bottom.xaxis.set_major_formatter("{x:,.0f}")
-        if times:
-            ticks = np.linspace(1, size, len(times)).astype(int)
-            bottom.set_xticks(ticks, [f"{tick:,}\n{time}" for tick, time in zip(ticks, times, strict=True)])
-        figure.savefig(
-            svg := io.StringIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        )
+def draw_overview(survey: Survey, keys: Sequence[str], traces: Sequence[Trace]) -> str:
+    """A lane of incidents for each of `keys`, over `traces` of the whole file."""
+    heights = [0.2 + 0.26 * len(keys)] * bool(keys) + [1.1] * len(traces)
+    with _drawing(survey, heights, survey.span) as (svg, panels):
+        if keys:
+            _draw_lanes(panels[0], survey, keys)
+        for axes, trace in zip(panels[bool(keys) :], traces, strict=True):
+            _draw_trace(axes, survey, trace, with_expected=False)
     return svg.getvalue()[svg.getvalue().index("<svg") :]
 
 
-def _draw_panel(axes: Axes, title: str, values: np.ndarray, episodes: list[Episode]) -> None:
-    axes.set_title(title)
-    axes.plot(*_outline(values), color=INK, linewidth=0.7)
-    least = len(values) / 500
-    spans = [(each.first + 0.5 - least / 2, each.last - each.first + 1 + least) for each in episodes]
-    axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color=SHADE, linewidth=0, zorder=0)
+def draw_incident(survey: Survey, incident: Incident, traces: Sequence[Trace]) -> str:
+    start, end = survey.bounds(incident)
+    times = np.r_[start, end, traces[0].times]
+    with _drawing(survey, [1.15] * len(traces), (np.nanmin(times), np.nanmax(times))) as (svg, panels):
+        for axes, trace in zip(panels, traces, strict=True):
+            _draw_trace(axes, survey, trace, with_expected=True)
+            least = (np.nanmax(times) - np.nanmin(times)) / 600
+            axes.axvspan(*_placed(survey, np.array([start - least, end + least])), color=SHADE, linewidth=0, zorder=0)
+    return svg.getvalue()[svg.getvalue().index("<svg") :]
 
 
-def _outline(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Record numbers and values."""
-    values = np.where(np.isfinite(values), values, np.nan)
-    if len(values) <= 2 * STRETCHES:
-        return np.arange(1, len(values) + 1), values
-    starts = np.linspace(0, len(values), STRETCHES, endpoint=False).astype(int)
-    return np.repeat(starts + 1, 2), np.c_[np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)].ravel()
+@contextmanager
+def _drawing(
+    survey: Survey, heights: list[float], span: tuple[float, float]
+) -> Iterator[tuple[io.StringIO, np.ndarray]]:
+    """Panels on one axis. The text is filled in on leaving."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph")
+        figure, svg = (
+            Figure(figsize=(WIDTH, 0.4 + sum(heights) + 0.25 * len(heights)), layout="constrained"),
+            io.StringIO(),
+        )
+        panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+        yield svg, panels
+        axis, slack = panels[-1].xaxis, (span[1] - span[0]) / 100 or 1
+        panels[-1].set_xlim(*_placed(survey, np.array([span[0] - slack, span[1] + slack])))
+        if survey.clock:
+            axis.set_major_locator(locator := AutoDateLocator())
+            axis.set_major_formatter(ConciseDateFormatter(locator))
+        else:
+            axis.set_major_formatter("{x:,.0f}")
+            axis.set_label_text("record")
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+
+
+def _draw_lanes(axes: Axes, survey: Survey, keys: Sequence[str]) -> None:
+    least = (survey.span[1] - survey.span[0]) / 400
+    for lane, key in enumerate(keys):
+        axes.axhline(lane, color="#d1d9e0", linewidth=0.6, zorder=0)
+        ranked = [(rank, each) for rank, each in enumerate(survey.incidents, 1) if each.key == key]
+        spans = _placed(survey, np.array([survey.bounds(each) for _, each in ranked]) + np.array([0, least]))
+        colours = [COLOURS[each.kind] for _, each in ranked]
+        axes.broken_barh([(start, end - start) for start, end in spans], (lane - 0.3, 0.6), facecolors=colours)
+        for (rank, _), (start, _) in zip(ranked, spans, strict=True):
+            if rank <= NUMBERED:
+                axes.annotate(str(rank), (start, lane), (-2, 0), textcoords="offset points", ha="right", va="center")
+    axes.set_yticks(range(len(keys)), [_printable(key)[:30] for key in keys])
+    axes.set(ylim=(len(keys) - 0.5, -0.5), title="Incidents")
+    axes.tick_params(left=False)
+    axes.spines["left"].set_visible(False)
+
+
+def _draw_trace(axes: Axes, survey: Survey, trace: Trace, with_expected: bool) -> None:
+    title = "Outlier score" if trace.column is None else _printable(trace.column)[:120]
+    axes.set_title(title + ", as a rate" * (trace.column in survey.rates))
+    order = np.argsort(trace.times)[: np.count_nonzero(~np.isnan(trace.times))]
+    times, values = _placed(survey, trace.times[order]), np.c_[trace.least, trace.greatest][order]
+    # A line must not bridge a silence.
+    steps = np.diff(times)
+    gaps = 2 * (1 + np.flatnonzero(steps > 10 * np.median(steps))) if len(steps) else np.arange(0)
+    axes.plot(*(np.insert(each, gaps, np.nan) for each in (times.repeat(2), values.ravel())), color=INK, linewidth=0.8)
+    if with_expected:
+        axes.plot(times, trace.expected[order], ".", color=EXPECTED, markersize=3)
+
+
+def _placed(survey: Survey, times: np.ndarray) -> np.ndarray:
+    """Matplotlib counts dates in days."""
+    return times / DAY if survey.clock else times
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)

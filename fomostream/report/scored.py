@@ -1,9 +1,10 @@
-"""Read the output of `run` back in."""
+"""Read the output of `run` back in, a chunk at a time."""
 
 import csv
 import io
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,42 +18,48 @@ from fomostream.io.csv_format import distinct
 from fomostream.io.csv_layout import DELIMITERS
 from fomostream.io.decimals import to_point
 from fomostream.io.fields import ADDED, PREFIX
-from fomostream.schema.cells import encode, flatten, is_number
-from fomostream.schema.stamps import is_stamp
+from fomostream.schema.cells import encode, flatten
+
+# A chunk has about this many cells.
+CHUNK_CELLS = 400_000
 
 
 @dataclass
-class Scored:
-    """The input's own columns, and the fields that `run` added, under their plain names."""
+class Chunk:
+    """The input's own columns, and the fields that `run` added, under their plain names. The index is positions."""
 
     columns: pd.DataFrame
     fields: pd.DataFrame
     decimal: str = "."
 
-    def numbers(self, name: str) -> np.ndarray:
-        column = self.columns[name]
-        if column.dtype.kind in "fiub":
-            return column.to_numpy(float)
-        values = encode([name], column.tolist(), len(column), partial(to_point, decimal=self.decimal)).values[:, 0]
-        return np.where(is_number(values), values, np.nan)
+    def cells(self, names: list[str], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Encoded as `run` does."""
+        part = self.columns.iloc[rows].reindex(columns=names)
+        respell = partial(to_point, decimal=self.decimal)
+        return encode(names, part.to_numpy(object).ravel().tolist(), len(part), respell).values
 
-    def time_column(self) -> str | None:
-        first = self.columns.head(20)
-        values = encode(list(first), first.to_numpy(object).ravel().tolist(), len(first)).values
-        return next((name for name, cells in zip(first, values.T, strict=True) if np.mean(is_stamp(cells)) > 0.5), None)
+    def texts(self, name: str | None) -> np.ndarray:
+        """As keys. They are empty where there is no such cell."""
+        if name not in self.columns:
+            return np.full(len(self.fields), "", object)
+        return np.array(
+            ["" if cell is None or cell != cell else str(cell).strip() for cell in self.columns[name]], object
+        )
 
 
-def read_scored(path: Path) -> Scored:
+def read_scored(path: Path) -> Iterator[Chunk]:
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         head = file.read(2**20)
     try:
-        return _read_json_lines(path) if head.lstrip().startswith("{") else _read_csv(path, head)
-    except (LookupError, ValueError, csv.Error) as error:
+        for chunk in _read_json_lines(path) if head.lstrip().startswith("{") else _read_csv(path, head):
+            fields = chunk.fields.astype({"score": float, "p_value": float, "is_outlier": float})
+            yield replace(chunk, fields=fields)
+    except (LookupError, ValueError, TypeError, csv.Error) as error:
         cause = f"it lacks the fields {', '.join(ADDED)}" if isinstance(error, LookupError) else str(error).strip()
         raise InputError(f"{path} is not the output of `fomostream run`: {cause}") from None
 
 
-def _read_csv(path: Path, head: str) -> Scored:
+def _read_csv(path: Path, head: str) -> Iterator[Chunk]:
     # The header ends with our fields, so it shows the delimiter.
     headers = {
         mark: next(csv.reader(io.StringIO(head), delimiter=mark, skipinitialspace=True), [])
@@ -60,41 +67,52 @@ def _read_csv(path: Path, head: str) -> Scored:
     }
     delimiter = {_is_ours(header[-len(ADDED) :]): mark for mark, header in headers.items()}[True]
     names = distinct([name.strip() for name in headers[delimiter][: -len(ADDED)]])
-    table = pd.read_csv(
+    width = len(names) + len(ADDED)
+    with pd.read_csv(
         path,
         sep=delimiter,
         header=0,
-        names=range(len(names) + len(ADDED)),
+        names=range(width),
+        dtype=object,
+        keep_default_na=False,
+        na_values=[""],
         skipinitialspace=True,
         encoding_errors="replace",
-        low_memory=False,
-    )
-    columns, fields = (
-        table.iloc[:, : len(names)].set_axis(names, axis=1),
-        table.iloc[:, len(names) :].set_axis(ADDED, axis=1),
-    )
-    return Scored(columns, fields, "," if delimiter == ";" else ".")
+        chunksize=CHUNK_CELLS // width,
+    ) as tables:
+        for table in tables:
+            columns, fields = table.iloc[:, : len(names)], table.iloc[:, len(names) :]
+            yield Chunk(
+                columns.set_axis(names, axis=1), fields.set_axis(ADDED, axis=1), "," if delimiter == ";" else "."
+            )
 
 
 def _is_ours(names: list[str]) -> bool:
     return tuple(name.replace(PREFIX, "") for name in names) == ADDED
 
 
-def _read_json_lines(path: Path) -> Scored:
-    records, fields = [], []
+def _read_json_lines(path: Path) -> Iterator[Chunk]:
     with path.open("rb") as file:
-        for line in filter(bytes.strip, file):
-            record = _load(line)
-            prefix = ""
-            while prefix + PREFIX + "is_outlier" in record:
-                prefix += PREFIX
-            fields.append([record.pop(prefix + name) for name in ADDED])
-            if fields[-1][0] == "rejected":
-                record = {}
-            records.append(flatten(record) if line.count(b"{") > 1 or b"[" in line else record)
-    return Scored(pd.DataFrame(records), pd.DataFrame(fields, columns=ADDED))
+        start = 0
+        while lines := file.readlines(10 * CHUNK_CELLS):
+            records, fields = zip(*(_split(line) for line in lines if line.strip()), strict=True)
+            index = range(start, start := start + len(records))
+            yield Chunk(pd.DataFrame(list(records), index, dtype=object), pd.DataFrame(list(fields), index, ADDED))
+
+
+def _split(line: bytes) -> tuple[dict[str, Any], list[Any]]:
+    record, prefix = _load(line), ""
+    while prefix + PREFIX + "is_outlier" in record:
+        prefix += PREFIX
+    fields = [record.pop(prefix + name) for name in ADDED]
+    if fields[0] == "rejected":
+        return {}, fields
+    return flatten(record) if line.count(b"{") > 1 or b"[" in line else record, fields
 
 
 def _load(line: bytes) -> dict[str, Any]:
-    # Python writes NaN and Infinity, which strict JSON lacks.
-    return json.loads(line) if b"NaN" in line or b"Infinity" in line or b"\\ud" in line else orjson.loads(line)
+    try:
+        return orjson.loads(line)
+    except orjson.JSONDecodeError:
+        # Python writes NaN and Infinity, which strict JSON lacks.
+        return json.loads(line.decode(errors="replace"))

@@ -44,7 +44,7 @@ class Clock:
 
     def __init__(self, source: int, rows: np.ndarray, zone: str | None, day_first: bool) -> None:
         self.source, self.zone, self.day_first = source, zone_table(zone), day_first
-        instants, offsets = self._stamps(rows)
+        instants, offsets = self.stamps(rows)
         dated = np.flatnonzero(~np.isnan(instants))
         latest = instants[dated[-MEASURED_STAMPS:]]
         gaps = np.diff(np.unique(latest))
@@ -58,10 +58,11 @@ class Clock:
             self.start = Hands(float(instants[at] - (at + 1) * self.pace), float(offsets[at]), 0.0, math.nan)
 
     def read(self, rows: np.ndarray, hands: Hands) -> tuple[Times, Hands]:
-        *times, after = _keep_time(*self._stamps(rows), self.step, self.pace, *hands)
+        *times, after = _keep_time(*self.stamps(rows), self.step, self.pace, *hands)
         return Times(*times), Hands(*after)
 
-    def _stamps(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def stamps(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Instants and offsets, as they are written."""
         cells = rows[:, self.source].copy()
         return read_stamps(stamps.day_first(cells) if self.day_first else cells, self.zone)
 

@@ -8,6 +8,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from fomostream.errors import InputError
+from fomostream.state.inbox import LOCK_FILE, STATE_FILE
 from fomostream.state.streams import dump_streams, restore_streams
 from fomostream.stream.keyed import Streams
 
@@ -21,9 +22,10 @@ class StateFolder:
 
     def __init__(self, folder: Path, streams: Streams) -> None:
         self.folder, self.streams = folder, streams
-        self.file = folder / "state.safetensors"
-        self.lock = FileLock(folder / "lock", timeout=0)
-        self.changed = False
+        self.file = folder / STATE_FILE
+        self.lock = FileLock(folder / LOCK_FILE, timeout=0)
+        # An incident has opened or closed since the last save.
+        self.changed = self.has_news = False
         self._next_save = time.monotonic() + SAVE_SECONDS
 
     def __enter__(self) -> Self:
@@ -42,8 +44,8 @@ class StateFolder:
     def __exit__(self, *_: object) -> None:
         self.lock.release()
 
-    def save_if_due(self) -> None:
-        if time.monotonic() >= self._next_save:
+    def save_if_due(self, idle: bool) -> None:
+        if time.monotonic() >= self._next_save or (idle and self.has_news):
             self.save()
 
     def save(self) -> None:
@@ -55,5 +57,5 @@ class StateFolder:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(self.file)
-        self.changed = False
+        self.changed = self.has_news = False
         self._next_save = time.monotonic() + max(SAVE_SECONDS, (time.monotonic() - started) / SAVING_SHARE)

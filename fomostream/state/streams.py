@@ -5,57 +5,78 @@ from datetime import timedelta
 from typing import Any
 
 from fomostream.errors import InputError
+from fomostream.paging.incident import Line
 from fomostream.schema.cells import Records
 from fomostream.settings import Settings, show_span
 from fomostream.state.container import Arrays, Saved, pack, unpack
 from fomostream.state.engines import dump_engine, load_engine
 from fomostream.state.migrations import from_format_1
+from fomostream.state.pagers import dump_lines, dump_pager, load_lines, restore_pager
+from fomostream.stream.batch import Batch
 from fomostream.stream.engine import Engine
-from fomostream.stream.keyed import Batch, Streams
+from fomostream.stream.keyed import Streams
 
-# Settings that decide which rows are stored, or what they mean. The others may change between runs.
+# Settings that decide which rows are stored, or what they mean. The others may change between runs, and a
+# feedback column may be added.
 BINDING = ("context_size", "warmup", "adapt_after", "temporal", "seed", "columns", "ignore", "key", "feedback_column")
 
 
 def dump_streams(streams: Streams) -> bytes:
-    return dump_engines(streams.engines, _binding(streams))
+    (header, arrays), (pager, beats) = _described(streams.engines, _binding(streams)), dump_pager(streams.pager)
+    return pack(header | {"pager": pager}, arrays | {"beats": beats})
 
 
 def restore_streams(streams: Streams, blob: bytes) -> None:
     saved = unpack(blob)
     for name, now in _binding(streams).items():
-        if (then := saved.header["settings"][name]) != now:
+        if (then := saved.header["settings"][name]) != now and (name, then) != ("feedback_column", None):
             raise InputError(
                 f"it was saved with --{name.replace('_', '-')} {_shown(then)}, and this run has {_shown(now)}"
             )
+    if "pager" in saved.header:
+        restore_pager(streams.pager, saved.header["pager"], saved.arrays.pop("beats"))
+    else:
+        streams.pager.silence.adopt([entry["key"] for entry in saved.header["streams"]])
     streams.engines = _engines(saved, streams.settings)
 
 
+def saved_incidents(blob: bytes) -> set[str]:
+    """The ids of those that a verdict can be given on."""
+    return {incident["id"] for incident in unpack(blob).header.get("pager", {}).get("incidents", ())}
+
+
 def dump_engines(engines: dict[str, Engine], settings: dict[str, Any]) -> bytes:
-    described = []
-    arrays: Arrays = {}
-    for index, (key, engine) in enumerate(engines.items()):
-        entry, own = dump_engine(engine)
-        described.append({"key": key, **entry})
-        arrays |= {f"{index}.{name}": array for name, array in own.items()}
-    return pack({"settings": settings, "streams": described}, arrays)
+    return pack(*_described(engines, settings))
 
 
 def load_engines(blob: bytes, settings: Settings) -> dict[str, Engine]:
     return _engines(unpack(blob), settings)
 
 
-def dump_batch(batch: Batch) -> bytes:
+def dump_batch(batch: Batch, lines: list[Line]) -> bytes:
     """For a journal: state, plus the batches since, is the same state as if it had been saved after them."""
     names, values, labels = batch.records
     header = {"names": names, "labels": list(labels.items()), "keys": batch.keys, "rejected": list(batch.rejected)}
-    return pack(header, {"values": values})
+    news = {"verdicts": batch.verdicts, "lines": dump_lines(lines)}
+    return pack(header | news, {"values": values} | ({} if batch.offsets is None else {"offsets": batch.offsets}))
 
 
-def load_batch(blob: bytes) -> Batch:
+def load_batch(blob: bytes) -> tuple[Batch, list[Line]]:
     _, header, arrays = unpack(blob)
     records = Records(tuple(header["names"]), arrays["values"], dict(header["labels"]))
-    return Batch(records, header["keys"], dict.fromkeys(header["rejected"], ""))
+    offsets, verdicts = arrays["offsets"].copy() if "offsets" in arrays else None, tuple(header.get("verdicts", ()))
+    batch = Batch(records, header["keys"], dict.fromkeys(header["rejected"], ""), offsets, verdicts)
+    return batch, load_lines(header.get("lines", []))
+
+
+def _described(engines: dict[str, Engine], settings: dict[str, Any]) -> tuple[dict[str, Any], Arrays]:
+    described = []
+    arrays: Arrays = {}
+    for index, (key, engine) in enumerate(engines.items()):
+        entry, own = dump_engine(engine)
+        described.append({"key": key, **entry})
+        arrays |= {f"{index}.{name}": array for name, array in own.items()}
+    return {"settings": settings, "streams": described}, arrays
 
 
 def _engines(saved: Saved, settings: Settings) -> dict[str, Engine]:

@@ -27,6 +27,7 @@ class Assessment(NamedTuple):
     scores: np.ndarray
     p_values: np.ndarray
     reading: Reading
+    dismissed: np.ndarray | None = None  # which would have been unusual but for a verdict
 
 
 class Baseline:
@@ -56,7 +57,10 @@ class Baseline:
         if timing.warming and isinstance(warmup, timedelta):
             early = slice(None) if times is None else timing.in_warm_up(times.now, warmup)
             scores[early] = p_values[early] = np.nan
-        return Assessment(scores, p_values, reading)
+        if not self.feedback:
+            return Assessment(scores, p_values, reading)
+        dismissed = (logits < reading.logits) & (self.calibration.p_values(reading.logits) <= admission.FLAGGABLE)
+        return Assessment(scores, p_values, reading, dismissed)
 
     def like_faults(self, places: np.ndarray) -> np.ndarray:
         """Whether each of these rows of the reservoir is like a confirmed fault."""

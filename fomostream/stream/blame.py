@@ -77,6 +77,7 @@ class Blame:
                     Symptom(symptom),
                     self.measures[column],
                     None if math.isnan(wall) else wall,
+                    amount,
                 )
                 for column, amount, seen, expected, symptom, wall in zip(*cells, strict=True)
                 if amount >= min(WORTH_NAMING * cells[1][0], NOVEL_BLAME)

@@ -4,6 +4,7 @@ A record is scored against the baseline, and then waits in the reservoir for the
 """
 
 from collections import ChainMap
+from collections.abc import Callable
 from datetime import timedelta
 
 import numpy as np
@@ -39,12 +40,12 @@ class Engine:
         self.baseline: Baseline | None = None
         self._refresher = Refresher(reservoir, self.verdicts, settings, self.model)
         self._position: Position
-        self._promotions: list[int] = []
+        self._adopted = 0
         if reservoir.fitted:
             baseline, since = self._refresher.current(), slice(reservoir.fitted, reservoir.size)
             self._use(baseline)
             if reservoir.size > reservoir.fitted:
-                _, p_values, reading = baseline.assess(reservoir.values[since], self._position)
+                _, p_values, reading, _ = baseline.assess(reservoir.values[since], self._position)
                 np.copyto(reservoir.p_values[since], np.fmin(p_values, 1), where=np.isnan(reservoir.p_values[since]))
                 self._keep(since, reading)
 
@@ -69,27 +70,36 @@ class Engine:
                     "Name it with --time, or give a count of records"
                 )
 
-    def process(self, records: Records, verdicts: np.ndarray | None = None, with_reasons: bool = True) -> Results:
-        """Score each record, then learn from it, and then from its verdict if it has one."""
+    def process(
+        self,
+        records: Records,
+        verdicts: np.ndarray | None = None,
+        with_reasons: bool = True,
+        suspects: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+    ) -> Results:
+        """Score each record, then learn from it, and then from its verdict if it has one.
+
+        `suspects` picks, by their scores and p-values, the records whose causes are wanted though they be not flagged.
+        """
         size = len(records.values)
-        results = Results.blank(size)
-        self._promotions, start = results.promotions, 0
+        results, start, self._adopted = Results.blank(size), 0, 0
         judged = [] if verdicts is None else np.flatnonzero(verdicts != UNKNOWN)[::-1].tolist()
         while start < size:
-            stop = min(start + self.reservoir.next_refresh - self.reservoir.size, judged[-1] + 1 if judged else size)
-            segment = records.take(slice(start, stop))
+            # A record with a verdict goes alone.
+            limit = max(judged[-1], start + 1) if judged else size
+            part = slice(start, min(start + self.reservoir.next_refresh - self.reservoir.size, limit))
+            segment, has_verdict = records.take(part), bool(judged) and judged[-1] == start
+            # One that is sent again for its verdict's sake is no part of the stream.
+            live = not (has_verdict and self.reservoir.has_had(segment))
             if assessment := self.assess(segment):
-                results.scores[start:stop], results.p_values[start:stop] = assessment.scores, assessment.p_values
-                results.flags[start:stop] = assessment.p_values <= self.settings.alpha
-                if with_reasons and len(flagged := np.flatnonzero(results.flags[start:stop])):
-                    labels = ChainMap(segment.labels, self.reservoir.labels)
-                    causes = self.blame(assessment, flagged).causes(labels)
-                    results.causes.update(zip((start + flagged).tolist(), causes, strict=True))
-            self.learn(segment, assessment)
-            if verdicts is not None and judged and judged[-1] < stop:
-                row = slice(judged.pop(), stop)
-                self.take_verdicts(records.take(row), verdicts[row] == OUTLIER)
-            start = stop
+                self._fill(results, part, segment, assessment, with_reasons, suspects if live else None)
+            if live:
+                self.learn(segment, assessment)
+            if verdicts is not None and has_verdict:
+                self.take_verdicts(segment, verdicts[[judged.pop()]] == OUTLIER)
+            if self._adopted:
+                results.promotions[part.stop - 1], self._adopted = self._adopted, 0
+            start = part.stop
         return results
 
     def assess(self, records: Records) -> Assessment | None:
@@ -104,7 +114,7 @@ class Engine:
         position = self._position
         for start in range(0, len(rows), REFRESH_EVERY):
             part = slice(start, start + REFRESH_EVERY)
-            scores[part], _, reading = self.baseline.assess(rows[part], position)
+            scores[part], _, reading, _ = self.baseline.assess(rows[part], position)
             position = reading.after
         return np.fmax(scores, 0)
 
@@ -141,6 +151,31 @@ class Engine:
         if self.baseline and self.verdicts.need_refresh():
             self._refresh(self.baseline)
 
+    def _fill(
+        self,
+        results: Results,
+        part: slice,
+        segment: Records,
+        assessment: Assessment,
+        with_reasons: bool,
+        suspects: Callable[[np.ndarray, np.ndarray], np.ndarray] | None,
+    ) -> None:
+        scores, p_values, reading, dismissed = assessment
+        flags = p_values <= self.settings.alpha
+        results.scores[part], results.p_values[part], results.flags[part] = scores, p_values, flags
+        flagged, suspect = flags & with_reasons, suspects(scores, p_values) if suspects else np.zeros_like(flags)
+        if suspects and reading.measured.times:
+            results.instants[part] = reading.measured.times.instant
+        if suspects and dismissed is not None:
+            results.dismissed[part] = dismissed
+        if len(wanted := np.flatnonzero(flagged | suspect)):
+            found = self.blame(assessment, wanted).causes(ChainMap(segment.labels, self.reservoir.labels))
+            for row, causes in zip(wanted.tolist(), found, strict=True):
+                if flagged[row]:
+                    results.causes[part.start + row] = causes
+                if suspect[row]:
+                    results.suspects[part.start + row] = causes
+
     def _measured(self, rows: np.ndarray) -> np.ndarray:
         """With the rates that they had in the stream. One that is not in the reservoir is taken to come next."""
         if self.context is None or (meter := self.context.meter).counters is None:
@@ -155,8 +190,7 @@ class Engine:
     def _refresh(self, baseline: Baseline) -> None:
         baseline, adopted = self._refresher.next(baseline)
         self._use(baseline)
-        if adopted:
-            self._promotions.append(adopted)
+        self._adopted += adopted
 
     def _use(self, baseline: Baseline) -> None:
         self.baseline, self._position = baseline, baseline.context.start

@@ -1,15 +1,17 @@
 """One engine for each key, behind one call for a whole batch."""
 
 import logging
-from collections import defaultdict
-from typing import NamedTuple
 
 import numpy as np
 
 from fomostream.errors import InputError
+from fomostream.paging.incident import Line
+from fomostream.paging.outliers import Scored
+from fomostream.paging.pager import Pager
 from fomostream.schema.cells import Records, as_given, show
 from fomostream.schema.roles import USED, describe_roles
 from fomostream.settings import Routing, Settings
+from fomostream.stream.batch import Batch
 from fomostream.stream.engine import Engine
 from fomostream.stream.results import Results
 from fomostream.stream.verdicts import read_verdicts
@@ -17,30 +19,29 @@ from fomostream.stream.verdicts import read_verdicts
 log = logging.getLogger(__name__)
 
 
-class Batch(NamedTuple):
-    """Records as a format has parsed them, with the key of each."""
-
-    records: Records
-    keys: list[str] | None
-    # Why each of these records cannot be scored. Their values mean nothing.
-    rejected: dict[int, str]
-
-
 class Streams:
-    """The engines of a run, or of one Kafka partition, by key. With no `--key` there is one, under ""."""
+    """The engines and the pager of a run, or of one Kafka partition. With no `--key` the one key is ""."""
 
-    def __init__(self, settings: Settings, routing: Routing, known_good: Batch | None = None) -> None:
-        self.settings, self.routing = settings, routing
+    def __init__(
+        self, settings: Settings, routing: Routing, known_good: Batch | None = None, quiet: bool = False
+    ) -> None:
+        """Unless `quiet`, it logs which columns are used."""
+        self.settings, self.routing, self.quiet = settings, routing, quiet
         self.engines: dict[str, Engine] = {}
+        self.pager = Pager(settings)
+        self.suspects = self.pager.rules.suspects
         # What a new key starts from. Rows with no key, under "", serve every key that has none of its own.
         self._known_good = {}
         if known_good:
             records, _ = self._split(known_good.records)
-            self._known_good = {key: records.take(rows) for key, rows in _group(known_good).items()}
+            self._known_good = {key: records.take(rows) for key, rows in known_good.groups().items()}
         self._announced = ""
 
     def process(self, batch: Batch, with_reasons: bool = True) -> Results:
-        results = Results.blank(len(batch.records.values))
+        for id, is_fault in batch.verdicts:
+            self._judge(id, is_fault)
+        size = len(batch.records.values)
+        results = Results.blank(size)
         results.rejected.update(batch.rejected)
         records, verdicts = self._split(batch.records)
         if verdicts is not None:
@@ -48,20 +49,24 @@ class Streams:
             for row in np.flatnonzero(np.isnan(verdicts)).tolist():
                 seen = show(as_given(cells[row], records.labels))
                 results.rejected.setdefault(row, f"{self.routing.feedback_column} is {seen!r}, not 1, 0 or empty")
-        for key, rows in _group(batch._replace(rejected=results.rejected)).items():
-            if key not in self.engines and len(self.engines) >= self.routing.max_keys:
-                cause = f"a new key, past the limit of {self.routing.max_keys:,} keys (--max-keys)"
-                results.rejected.update(dict.fromkeys(rows.tolist(), cause))
-                continue
-            engine = self._engine(key)
-            context = engine.context
-            own = engine.process(records.take(rows), None if verdicts is None else verdicts[rows], with_reasons)
-            results.scores[rows], results.p_values[rows], results.flags[rows] = own.scores, own.p_values, own.flags
-            results.causes.update({int(rows[row]): causes for row, causes in own.causes.items()})
-            results.promotions.extend(own.promotions)
-            if engine.context is not context or not self._announced:
-                self._announce(engine)
+        scored, start = Scored(records, self.pager.positions(size, batch.offsets), results), 0
+        unscored = groups = batch._replace(rejected=results.rejected).groups()
+        while start < size:
+            self._score(records, verdicts, unscored, results, with_reasons)
+            start, gone = self.pager.follow(scored, {key: groups[key] for key in groups if key in self.engines}, start)
+            for key in gone:
+                del self.engines[key]
+            # A forgotten key that comes back starts afresh, and one that was refused may now have room.
+            groups = {key: rows[rows >= start] for key, rows in groups.items() if rows[-1] >= start}
+            unscored = {key: groups[key] for key in sorted(groups.keys() - self.engines, key=lambda at: groups[at][0])}
+            for rows in unscored.values():
+                results.clear(rows)
+        results.lines.extend(self.pager.ledger.take_lines())
         return results
+
+    def replay(self, batch: Batch, delivered: list[Line]) -> None:
+        """Process a batch whose results have been delivered before."""
+        self.pager.ledger.settle(self.process(batch, with_reasons=False).lines, delivered)
 
     def known_names(self) -> set[str]:
         tables = [engine.reservoir.names for engine in self.engines.values()]
@@ -85,6 +90,32 @@ class Streams:
             engine.require_time(ended)
         return False
 
+    def _score(
+        self,
+        records: Records,
+        verdicts: np.ndarray | None,
+        groups: dict[str, np.ndarray],
+        results: Results,
+        with_reasons: bool,
+    ) -> None:
+        for key, rows in groups.items():
+            if key not in self.engines and len(self.engines) >= self.routing.max_keys:
+                cause = f"a new key, past the limit of {self.routing.max_keys:,} keys (--max-keys)"
+                results.rejected.update(dict.fromkeys(rows.tolist(), cause))
+                continue
+            engine = self._engine(key)
+            context, own = engine.context, None if verdicts is None else verdicts[rows]
+            results.put(rows, engine.process(records.take(rows), own, with_reasons, self.suspects))
+            if engine.context is not context or not self._announced:
+                self._announce(engine)
+
+    def _judge(self, id: str, is_fault: bool) -> None:
+        incident = self.pager.judge(id, is_fault)
+        if incident and incident.rows and (engine := self.engines.get(incident.key)):
+            names = tuple(dict.fromkeys(name for row in incident.rows for name in row))
+            values = np.array([[row.get(name, np.nan) for name in names] for row in incident.rows])
+            engine.take_verdicts(Records(names, values, {}), np.full(len(values), is_fault))
+
     def _engine(self, key: str) -> Engine:
         if key not in self.engines:
             self.engines[key] = Engine(self.settings)
@@ -94,7 +125,7 @@ class Streams:
 
     def _split(self, records: Records) -> tuple[Records, np.ndarray | None]:
         """The features, and the cells of the feedback column."""
-        names, steering = records.names, (self.routing.key, self.routing.feedback_column)
+        names, steering = records.names, (self.routing.key, self.routing.feedback_column, self.routing.labels)
         kept = [index for index, name in enumerate(names) if name not in steering]
         if len(kept) == len(names):
             return records, None
@@ -103,22 +134,10 @@ class Streams:
 
     def _announce(self, engine: Engine) -> None:
         """The first key speaks for all, or a thousand keys would mean a thousand lines."""
-        if engine.context and not (self._announced and self.routing.key):
+        if engine.context and not self.quiet and not (self._announced and self.routing.key):
             description = describe_roles(engine.context.roles)
             if description != self._announced:
                 log.info(description)
                 if doubt := engine.reservoir.timing.doubt(engine.reservoir.names, engine.reservoir.rows):
                     log.warning(f"{doubt} Settle it with --date-order dmy or mdy")
             self._announced = description
-
-
-def _group(batch: Batch) -> dict[str, np.ndarray]:
-    """The rows of each key, without the rejected."""
-    if batch.keys is None:
-        rows = np.delete(np.arange(len(batch.records.values)), list(batch.rejected))
-        return {"": rows} if len(rows) else {}
-    groups = defaultdict(list)
-    for row, key in enumerate(batch.keys):
-        if row not in batch.rejected:
-            groups[key].append(row)
-    return {key: np.array(rows) for key, rows in groups.items()}

@@ -9,6 +9,9 @@ from fomostream.schema.cells import MAX_COLUMNS, Records, is_text
 from fomostream.signals.matching import MATCHES
 from fomostream.stream.timing import Timing
 
+# A stream's records repeat by themselves if some of this many of its latest do.
+DISTINCT_ROWS = 256
+
 
 class Status(IntEnum):
     """Stored in state: never renumber."""
@@ -58,6 +61,18 @@ class Reservoir:
         sources = [index for index, name in enumerate(records.names) if name in self.names]
         aligned[:, [self.names[records.names[index]] for index in sources]] = records.values[:, sources]
         return aligned
+
+    def has_had(self, record: Records) -> bool:
+        """Whether this record is a copy of an earlier one, in a stream whose records do not repeat by themselves."""
+        row = self.align(record)[0]
+        if np.isnan(row).all():
+            return False
+        first = np.isnan(row).argmin()
+        alike = self.rows[self.rows[:, first] == row[first]]
+        if not ((alike == row) | (np.isnan(alike) & np.isnan(row))).all(axis=1).any():
+            return False
+        latest = self.rows[-DISTINCT_ROWS:]
+        return len(np.unique(np.nan_to_num(latest), axis=0)) > 0.95 * max(len(latest), DISTINCT_ROWS // 8)
 
     def append(self, records: Records) -> slice:
         """Return where they went."""

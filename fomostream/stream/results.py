@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fomostream.paging.incident import Line
+
 
 class Symptom(IntEnum):
     """What is wrong with a column. All but VALUE are about its last records, so this one may look ordinary."""
@@ -35,6 +37,7 @@ class Cause(NamedTuple):
     measure: Measure
     # The wall clock's time in seconds since 1970, if what is expected goes by the calendar.
     wall: float | None
+    blame: float  # in squared standard deviations
 
 
 class Results(NamedTuple):
@@ -45,9 +48,28 @@ class Results(NamedTuple):
     flags: np.ndarray
     causes: dict[int, list[Cause]]
     rejected: dict[int, str]
-    # The length of each episode that became the new normal.
-    promotions: list[int]
+    # For each record after which an episode became the new normal, that episode's length.
+    promotions: dict[int, int]
+    # The rest is for incidents. Times are in seconds since 1970, and NaN in warm-up or with no clock.
+    instants: np.ndarray
+    dismissed: np.ndarray  # it would have been unusual, but is like an alarm that was dismissed
+    suspects: dict[int, list[Cause]]  # the causes of those that may count towards one
+    lines: list[Line]
 
     @classmethod
     def blank(cls, size: int) -> "Results":
-        return cls(np.full(size, np.nan), np.full(size, np.nan), np.zeros(size, bool), {}, {}, [])
+        (scores, p_values, instants), (flags, dismissed) = np.full((3, size), np.nan), np.zeros((2, size), bool)
+        return cls(scores, p_values, flags, {}, {}, {}, instants, dismissed, {}, [])
+
+    def put(self, rows: np.ndarray, own: "Results") -> None:
+        """Make `own` the results of these rows."""
+        for name in ("scores", "p_values", "flags", "instants", "dismissed"):
+            getattr(self, name)[rows] = getattr(own, name)
+        for name in ("causes", "promotions", "suspects"):
+            getattr(self, name).update({int(rows[row]): each for row, each in getattr(own, name).items()})
+
+    def clear(self, rows: np.ndarray) -> None:
+        self.put(rows, self.blank(len(rows)))
+        for row in rows.tolist():
+            for by_row in (self.causes, self.rejected, self.promotions, self.suspects):
+                by_row.pop(row, None)

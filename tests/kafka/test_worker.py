@@ -120,7 +120,7 @@ def test_a_snapshot_and_journal_of_format_1_open_whole(new_topic):
     """The snapshot holds pump `a` near 20. Pump `b`, near 50, is in the journal alone."""
     topic, saved = new_topic(), {path.name: path.read_bytes() for path in (FIXTURES / "kafka-state-1").iterdir()}
     saved["head"] = saved["head"].replace(b"released-1", topic.name.encode())
-    Cluster(topic.servers, topic.name, f"{topic.name}.scores", f"fomostream.{topic.name}").prepare_topics()
+    Cluster(topic.servers, topic.name, f"{topic.name}.scores", f"fomostream.{topic.name}", "incidents").prepare_topics()
     for key, value in saved.items():
         topic.produce([value], key=key.encode(), topic=f"fomostream.{topic.name}.state")
     topic.produce([b"scored by the release"] * json.loads(saved["head"])["offset"])

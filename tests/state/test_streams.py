@@ -11,7 +11,8 @@ from fomostream.errors import InputError
 from fomostream.schema.cells import encode_mappings
 from fomostream.settings import Routing, Settings
 from fomostream.state.streams import dump_batch, dump_streams, load_batch, restore_streams
-from fomostream.stream.keyed import Batch, Streams
+from fomostream.stream.batch import Batch
+from fomostream.stream.keyed import Streams
 from tests.helpers import FIXTURES, HOUR, autoregressive, noisy, office, reasons, records, times
 
 ROWS = 2400
@@ -59,7 +60,7 @@ def whole():
 def test_results_depend_on_neither_batches_nor_restarts(whole, cuts, restart):
     streams = new_streams()
     for start, stop in pairwise([0, *sorted(cuts), ROWS]):
-        results = streams.process(load_batch(dump_batch(batch(start, stop))))
+        results = streams.process(load_batch(dump_batch(batch(start, stop), []))[0])
         np.testing.assert_allclose(results.scores, whole.scores[start:stop], rtol=1e-5)
         np.testing.assert_allclose(results.p_values, whole.p_values[start:stop], rtol=1e-4)
         assert reasons(results) == {

@@ -1,12 +1,19 @@
 """Where the broker is, which topics a run uses, and clients set up for exactly-once work."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import InvalidPartitionsError, KafkaError, KafkaTimeoutError, TopicAlreadyExistsError
+from kafka.errors import (
+    InvalidPartitionsError,
+    KafkaError,
+    KafkaTimeoutError,
+    PolicyViolationError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+)
 
 from fomostream.errors import InputError
 
@@ -42,8 +49,10 @@ _DEFAULTS = {
     "session_timeout_ms": 15_000,
     "transaction_timeout_ms": 30_000,
 }
+_COMPACTED = {"cleanup.policy": "compact"}
+_LARGE = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
 # Small segments get compacted soon, which keeps a restore short.
-_STATE_TOPIC = {"cleanup.policy": "compact", "segment.bytes": str(32 * 2**20), "min.cleanable.dirty.ratio": "0.2"}
+_STATE_TOPIC = _COMPACTED | {"segment.bytes": str(32 * 2**20), "min.cleanable.dirty.ratio": "0.2"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,7 @@ class Cluster:
     topic: str
     output_topic: str
     group: str
+    incident_topic: str
     start: str = "earliest"
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -61,11 +71,15 @@ class Cluster:
     def state_topic(self) -> str:
         return f"{self.group}.state"
 
+    @property
+    def verdict_topic(self) -> str:
+        return f"{self.group}.verdicts"
+
     def consumer(self, **extra: Any) -> KafkaConsumer:
         fixed = {"enable_auto_commit": False, "isolation_level": "read_committed", "auto_offset_reset": "earliest"}
         return self._client(KafkaConsumer, fixed | extra)
 
-    def producer(self, transactional_id: str) -> KafkaProducer:
+    def producer(self, transactional_id: str | None) -> KafkaProducer:
         # Lingering lets a batch fill; the commit flushes it at once.
         batching = {
             "linger_ms": 1000,
@@ -75,27 +89,45 @@ class Cluster:
         }
         return self._client(KafkaProducer, {"transactional_id": transactional_id, **batching})
 
-    def prepare_topics(self) -> int:
-        """Create the output and state topics if they are missing. Return the output's partition count."""
-        if len({self.topic, self.output_topic, self.state_topic}) < 3:
-            raise InputError(f"the input, the output and the state topic {self.state_topic!r} must all differ")
+    def prepare_topics(self) -> dict[str, int]:
+        """Create those that are missing, and return the partition counts.
+
+        The ACLs of an older deployment may not allow the topics of incidents and verdicts. Those are then left out.
+        """
+        topics = [self.topic, self.output_topic, self.state_topic, self.incident_topic, self.verdict_topic]
+        if len(set(topics)) < len(topics):
+            raise InputError(f"the input and the topics that it leads to must all differ: {', '.join(topics)}")
         with closing(self._client(KafkaAdminClient, {})) as admin:
             existing = admin.list_topics()
             if self.topic not in existing:
                 raise InputError(f"the topic {self.topic!r} does not exist on {self.servers}")
-            wanted = _partition_count(admin, self.topic)
-            output = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
+            wanted, counts = _partition_count(admin, self.topic), {}
+
+            def prepare(topic: str, partitions: int, configs: dict[str, str]) -> None:
+                if topic not in existing:
+                    admin.create_topics({topic: {"num_partitions": partitions, "configs": configs}})
+                admin.wait_for_topics([topic])
+                counts[topic] = _partition_count(admin, topic)
+
             try:
-                for topic, configs in ((self.output_topic, output), (self.state_topic, _STATE_TOPIC)):
-                    if topic not in existing:
-                        admin.create_topics({topic: {"num_partitions": wanted, "configs": configs}})
-                admin.wait_for_topics([self.output_topic, self.state_topic])
-                if _partition_count(admin, self.state_topic) < wanted:
+                prepare(self.output_topic, wanted, _LARGE)
+                prepare(self.state_topic, wanted, _STATE_TOPIC)
+                for topic, configs in ((self.incident_topic, _LARGE), (self.verdict_topic, _COMPACTED)):
+                    with suppress(TopicAuthorizationFailedError, PolicyViolationError):
+                        prepare(topic, 1, configs)
+                if counts[self.state_topic] < wanted:
                     admin.create_partitions({self.state_topic: wanted})
             except (TopicAlreadyExistsError, InvalidPartitionsError):
                 # Another worker is starting too.
                 return self.prepare_topics()
-            return _partition_count(admin, self.output_topic)
+            return counts
+
+    def require_topics(self, *topics: str) -> int:
+        """Return the partition count of the last."""
+        with closing(self._client(KafkaAdminClient, {})) as admin:
+            for topic in sorted(set(topics) - set(admin.list_topics())):
+                raise InputError(f"the topic {topic!r} does not exist on {self.servers}: check --topic and --group")
+            return _partition_count(admin, topics[-1])
 
     def explain(self, error: KafkaError | OSError) -> str:
         if isinstance(error, KafkaTimeoutError):

@@ -14,9 +14,11 @@ from kafka.errors import KafkaTimeoutError
 
 from fomostream.errors import InputError
 from fomostream.io.kafka.cluster import Cluster
+from fomostream.paging.incident import Line
 from fomostream.state import streams as state
 from fomostream.state.container import FORMAT
-from fomostream.stream.keyed import Batch, Streams
+from fomostream.stream.batch import Batch
+from fomostream.stream.keyed import Streams
 
 HEAD = b"head"
 # Well under the broker's default limit on a message.
@@ -32,6 +34,7 @@ class StateLog:
 
     def __init__(self, cluster: Cluster, partition: int, streams: Streams) -> None:
         self.cluster, self.partition, self.streams = cluster, partition, streams
+        streams.pager.ledger.partition = partition
         # The next input offset, once a record has been scored.
         self.offset: int | None = None
         self._slots = 0
@@ -45,7 +48,7 @@ class StateLog:
             snapshot, *journal = self._entries(messages)
             state.restore_streams(self.streams, snapshot)
             for entry in journal:
-                self.streams.process(state.load_batch(entry), with_reasons=False)
+                self.streams.replay(*state.load_batch(entry))
         except InputError as error:
             raise self.refusal(str(error)) from None
 
@@ -55,9 +58,9 @@ class StateLog:
             "It has been left as it is; to start afresh, delete it or use another --group"
         )
 
-    def record(self, batch: Batch, offset: int) -> Iterator[tuple[bytes, bytes | None]]:
+    def record(self, batch: Batch, lines: list[Line], offset: int) -> Iterator[tuple[bytes, bytes | None]]:
         """The keys and values that bring the log up to date with `streams`, which has just processed `batch`."""
-        entry, slots_before = state.dump_batch(batch), self._slots
+        entry, slots_before = state.dump_batch(batch, lines), self._slots
         self._journal_room -= len(entry)
         if self._journal_room < 0:
             entry, self._slots = state.dump_streams(self.streams), 0

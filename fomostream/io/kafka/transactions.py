@@ -31,7 +31,7 @@ FATAL = (
 def commit(producer: KafkaProducer, messages: Iterable[Message], offsets: Offsets, generation: Any) -> None:
     """After an error the outcome is unknown, until a new producer with the same id settles it."""
     producer.begin_transaction()
-    sent = [producer.send(*message) for message in messages]
+    sent: list[Any] = []
     outcome: Future[None] = Future()
 
     def finish() -> None:
@@ -42,9 +42,11 @@ def commit(producer: KafkaProducer, messages: Iterable[Message], offsets: Offset
         except Exception as error:
             outcome.set_exception(error)
 
-    # Not an executor, which would wait for a stuck thread at exit.
-    threading.Thread(target=finish, daemon=True).start()
     try:
+        for message in messages:
+            sent.append(producer.send(*message))
+        # Not an executor, which would wait for a stuck thread at exit.
+        threading.Thread(target=finish, daemon=True).start()
         # By then the broker has given the transaction up.
         outcome.result(producer.config["transaction_timeout_ms"] / 1000)
     except errors.KafkaError as error:

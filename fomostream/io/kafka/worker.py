@@ -2,8 +2,9 @@
 
 1. Poll, and note the group generation under which the records were handed to us.
 2. If partitions were reassigned, drop those records, restore any state that we lack, and seek to where it ends.
-3. Score the records.
-4. Write the outputs, the state and the offsets in one transaction. The broker refuses it if the generation has passed.
+3. Take any new verdicts on incidents, and score the records.
+4. Write the outputs, the incidents, the state and the offsets in one transaction. The broker refuses it if the
+   generation has passed.
 
 After any failure, memory is ahead of the broker. So all of it is dropped, and the worker joins again as if new.
 """
@@ -15,24 +16,27 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
 
 from fomostream.errors import InputError
 from fomostream.io.fields import ADDED
+from fomostream.io.incident_lines import Deliver, render
 from fomostream.io.json_format import FIELD_MEMORY, SOURCE, JsonFormat, render_open
 from fomostream.io.kafka.cluster import Cluster
 from fomostream.io.kafka.monitor import monitor
 from fomostream.io.kafka.state_log import StateLog
 from fomostream.io.kafka.transactions import FATAL, Message, close, commit
+from fomostream.io.kafka.verdicts import VerdictReader
 from fomostream.io.lines import decode, within_limit
 from fomostream.io.names import NameCheck
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.tally import Tally
 from fomostream.settings import KAFKA_TIME
-from fomostream.stream.keyed import Batch, Streams
+from fomostream.stream.batch import Batch
+from fomostream.stream.keyed import Streams
 from fomostream.stream.preload import preload_kernels
 from fomostream.stream.results import Results
 
@@ -45,25 +49,43 @@ RETRY_SECONDS = 1.0
 STOP_SECONDS = 20.0
 
 
+class Step(NamedTuple):
+    """A partition's batch, with the next offset after it, and the messages that deliver and record it."""
+
+    partition: int
+    offset: int
+    batch: Batch
+    results: Results
+    messages: list[Message]
+
+
 class Worker(ConsumerRebalanceListener):
     """One member of a consumer group, with the state of the partitions that it holds."""
 
-    def __init__(self, cluster: Cluster, new_streams: Callable[[], Streams], tally: Tally) -> None:
-        self.cluster, self.new_streams, self.tally = cluster, new_streams, tally
+    def __init__(self, cluster: Cluster, new_streams: Callable[[], Streams], tally: Tally, deliver: Deliver) -> None:
+        self.cluster, self.new_streams, self.tally, self.deliver = cluster, new_streams, tally, deliver
         blank = new_streams()
         self.settings, self.form = blank.settings, JsonFormat(blank.routing.key, ADDED + SOURCE)
         self.names: NameCheck | None = None
         self.transactional_id = f"{cluster.group}.{uuid.uuid4()}"
         self.logs: dict[int, StateLog] = {}
         self.positions: dict[int, int] = {}
-        self.output_partitions = 1
+        # Of the topics that we may use.
+        self.partition_counts: dict[str, int] = {}
+        self.refused: set[str] = set()
         self.reassigned, self.stopping = threading.Event(), threading.Event()
+        self.verdicts = VerdictReader(cluster, self.stopping)
 
     def run(self) -> None:
         try:
-            self.output_partitions = self.cluster.prepare_topics()
+            self.partition_counts = self.cluster.prepare_topics()
         except (errors.KafkaError, OSError, ValueError) as error:
             raise error if isinstance(error, InputError) else InputError(self.cluster.explain(error)) from None
+        for topic in sorted({self.cluster.incident_topic, self.cluster.verdict_topic} - self.partition_counts.keys()):
+            self._do_without(topic)
+        if self.cluster.verdict_topic not in self.refused:
+            threading.Thread(target=self.verdicts.follow, daemon=True).start()
+            self.verdicts.caught_up.wait(STOP_SECONDS)
         preload_kernels(self.settings)
         self.tally.lag = {}
         watching = (self.cluster, self.tally, lambda: dict(self.positions), self.stopping)
@@ -78,6 +100,7 @@ class Worker(ConsumerRebalanceListener):
                 except (errors.KafkaError, OSError) as error:
                     if self.tally.connected and not self.stopping.is_set():
                         log.warning(f"joining again from the last commit, after: {self.cluster.explain(error)}")
+                    self.tally.ready = False
                     self.tally.turn([])
                     self.stopping.wait(RETRY_SECONDS)
 
@@ -103,9 +126,9 @@ class Worker(ConsumerRebalanceListener):
                 generation = consumer.group_metadata()
                 if self.reassigned.is_set():
                     self._adopt_assignment(consumer, polled)
-                elif polled:
+                else:
                     self._score_and_commit(producer, polled, generation)
-                self.tally.turn(state.streams for state in self.logs.values())
+                self.tally.turn([state.streams for state in self.logs.values()])
 
     def _adopt_assignment(self, consumer: KafkaConsumer, dropped: dict[TopicPartition, list[Any]]) -> None:
         self.reassigned.clear()
@@ -113,7 +136,7 @@ class Worker(ConsumerRebalanceListener):
         places = sorted(consumer.assignment())
         if any(place.partition not in self.logs for place in places):
             # The input may have gained partitions.
-            self.output_partitions = self.cluster.prepare_topics()
+            self.partition_counts = self.cluster.prepare_topics()
         for place in places:
             # This waits until the last owner's transaction has ended, one way or the other.
             committed = consumer.committed(place, timeout_ms=120_000)
@@ -138,16 +161,31 @@ class Worker(ConsumerRebalanceListener):
     def _score_and_commit(
         self, producer: KafkaProducer, polled: dict[TopicPartition, list[Any]], generation: Any
     ) -> None:
-        arrived = time.monotonic()
-        scored = [self._score(self.logs[place.partition], messages) for place, messages in polled.items()]
-        offsets = {place: OffsetAndMetadata(messages[-1].offset + 1, "", -1) for place, messages in polled.items()}
-        commit(producer, (message for _, outgoing in scored for message in outgoing), offsets, generation)
-        self.positions |= {place.partition: offset.offset for place, offset in offsets.items()}
-        for results, _ in scored:
-            self.tally.count(results, arrived)
+        arrived, steps = time.monotonic(), []
+        for state in self.logs.values():
+            if state.offset is not None and (verdicts := state.streams.pager.new_verdicts(self.verdicts.latest)):
+                batch = Batch.of_verdicts(verdicts)
+                steps.append(self._step(state, batch, state.streams.process(batch), state.offset, []))
+        steps += [self._score(self.logs[place.partition], messages) for place, messages in polled.items()]
+        if not steps:
+            return
+        offsets = {
+            TopicPartition(self.cluster.topic, step.partition): OffsetAndMetadata(step.offset, "", -1) for step in steps
+        }
+        outgoing = [message for step in steps for message in step.messages]
+        try:
+            commit(producer, outgoing, offsets, generation)
+        except errors.TopicAuthorizationFailedError:
+            if all(topic != self.cluster.incident_topic for topic, *_ in outgoing):
+                raise
+            self._do_without(self.cluster.incident_topic)
+            raise errors.CommitFailedError("the incidents were refused") from None
+        for step in steps:
+            self.positions[step.partition] = step.offset
+            self.deliver(step.batch, step.results)
+            self.tally.count(step.results, arrived)
 
-    def _score(self, state: StateLog, messages: list[Any]) -> tuple[Results, list[Message]]:
-        """The results, and the arguments of each `send` that delivers them and records the state."""
+    def _score(self, state: StateLog, messages: list[Any]) -> Step:
         streams, partition = state.streams, state.partition
         message_keys = [decode(message.key or b"") for message in messages] if streams.routing.key else []
         parsed = self.form.parse_objects(within_limit([message.value or b"" for message in messages]), (), message_keys)
@@ -155,12 +193,13 @@ class Worker(ConsumerRebalanceListener):
         if self.names or all(each.offset is None for each in self.logs.values()):
             self.names = self.names or NameCheck(streams)
             self.names.see(parsed.batch)
-        if self.settings.time == KAFKA_TIME:
-            parsed = parsed._replace(batch=_with_timestamps(parsed.batch, messages))
-        results = streams.process(parsed.batch)
+        batch = _with_timestamps(parsed.batch, messages) if self.settings.time == KAFKA_TIME else parsed.batch
+        batch = batch._replace(offsets=np.array([message.offset for message in messages]))
+        results = streams.process(batch)
         if self.names:
             self.names.see_time(streams)
-        output_topic, output_partition = self.cluster.output_topic, partition % self.output_partitions
+        output_topic = self.cluster.output_topic
+        output_partition = partition % self.partition_counts[output_topic]
         outgoing: list[Message] = []
         for message, text, (_, prefix) in zip(messages, render_open(parsed, results), parsed.originals, strict=True):
             source = f',"{prefix}{SOURCE[0]}":{partition},"{prefix}{SOURCE[1]}":{message.offset}}}'
@@ -168,9 +207,22 @@ class Worker(ConsumerRebalanceListener):
             headers = [(name, value or b"") for name, value in message.headers]
             timestamp = message.timestamp if message.timestamp >= 0 else None
             outgoing.append((output_topic, text + source.encode(), message.key, headers, output_partition, timestamp))
-        for key, value in state.record(parsed.batch, messages[-1].offset + 1):
-            outgoing.append((self.cluster.state_topic, value, key, None, partition, None))
-        return results, outgoing
+        return self._step(state, batch, results, messages[-1].offset + 1, outgoing)
+
+    def _step(self, state: StateLog, batch: Batch, results: Results, offset: int, outgoing: list[Message]) -> Step:
+        """Add the incidents and the state to `outgoing`."""
+        topic, partition = self.cluster.incident_topic, state.partition
+        if topic in self.partition_counts and topic not in self.refused:
+            for line in results.lines:
+                value, key = render(line, state.streams.routing.key), line.incident.id.encode()
+                outgoing.append((topic, value, key, None, partition % self.partition_counts[topic], None))
+        for key, chunk in state.record(batch, results.lines, offset):
+            outgoing.append((self.cluster.state_topic, chunk, key, None, partition, None))
+        return Step(partition, offset, batch, results, outgoing)
+
+    def _do_without(self, topic: str) -> None:
+        self.refused.add(topic)
+        log.warning(f"the broker's ACLs do not allow the topic {topic!r}. Scoring goes on without it, until a restart")
 
     def _stop(self) -> None:
         def give_up() -> None:

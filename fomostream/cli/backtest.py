@@ -1,0 +1,41 @@
+"""`fomostream backtest`."""
+
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fomostream.cli import options as shared
+from fomostream.cli.config import option
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@option("--labels", metavar="COLUMN", help="1 for a record in a known fault. It is not scored.")
+@shared.page
+@shared.scoring
+@shared.config
+def backtest(file: str, output: Path, **options: Any) -> None:
+    """What would have paged you? Count the incidents in FILE at three sensitivities, and write a report."""
+    shared.refuse_to_overwrite(file, output, options["incidents"])
+    streams = shared.streams_of(options, shared.settings_of(options))()
+
+    from fomostream.io.incident_lines import incident_file
+    from fomostream.report.backtest import Backtest
+    from fomostream.report.page import Section, write_report
+
+    with tempfile.TemporaryDirectory() as folder, incident_file(options["incidents"], options["key"]) as deliver:
+        trial = Backtest(streams, deliver)
+        with click.open_file(file, "rb") as source:
+            survey = trial.run(source, Path(folder, "scored"), shared.csv_options_of(options))
+        log.info(trial.tally.summary())
+        table = trial.table(survey)
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for first, *cells in table:
+            click.echo("   ".join([first.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+        write_report(output, Path(file).name, [Section("", survey, table=table)])
+    log.info(f"wrote {output}")

@@ -1,0 +1,118 @@
+"""The options that commands share, and what they make."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fomostream.cli.config import Decorator, kafka_options, load_config, names, option, setting_options
+from fomostream.settings import Routing, Settings
+
+if TYPE_CHECKING:
+    from fomostream.io.csv_layout import CsvOptions
+    from fomostream.io.kafka.cluster import Cluster
+    from fomostream.stream.keyed import Streams
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for each in reversed(options):
+            command = each(command)
+        return command
+
+    return decorate
+
+
+def _delimiter(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    text = "\t" if text in ("tab", r"\t") else text
+    if text is not None and (len(text) != 1 or text.isalnum() or text in '"\r\n%.-+_'):
+        raise click.BadParameter("it must be one character that no number holds, or 'tab'")
+    return text
+
+
+_SETTINGS = setting_options()
+config = option(
+    "--config", type=FILE, callback=load_config, is_eager=True, expose_value=False, help="A TOML file of options."
+)
+page = click.option(
+    "-o", "--output", type=NEW_FILE, default="report.html", show_default=True, help="The page to write."
+)
+paging = _together(
+    _SETTINGS.pop("false_incident_every"),
+    option("--direction", metavar="COLUMN=up|down", multiple=True, help="Only changes this way can open an incident."),
+    option("--min-change", metavar="COLUMN=5|5%", multiple=True, help="Only changes this large can open an incident."),
+    _SETTINGS["time"],
+    _SETTINGS["timezone"],
+    _SETTINGS["date_order"],
+)
+scoring = _together(
+    *(each for name, each in _SETTINGS.items() if name not in ("time", "timezone", "date_order")),
+    paging,
+    option("--incidents", type=NEW_FILE, help="Append a JSON line here when an incident opens or closes."),
+    option("--columns", metavar="A,B", callback=names, help="Score only these columns."),
+    option("--ignore", metavar="A,B", callback=names, help="Pass these columns through unscored."),
+    option(
+        "--counters", metavar="A,B", callback=names, help="Totals to score by their rate, or none. [default: found]"
+    ),
+    option("--key", metavar="COLUMN", help="Give each value of this column its own context."),
+    option("--max-keys", type=click.IntRange(1), default=Routing.max_keys, help="Reject records of further keys."),
+    option("--feedback-column", metavar="COLUMN", help="Verdicts to learn from: 1 outlier, 0 normal, or empty."),
+    option("--context", type=FILE, help="Known-good records to start from, in place of a warm-up."),
+    option("--delimiter", metavar="CHAR", callback=_delimiter, help="Of CSV, if it cannot be told from the input."),
+    option("--decimal", type=click.Choice([".", ","]), help="Of CSV, if it cannot be told from the input."),
+    option("--header/--no-header", default=None, help="Of CSV, if it cannot be told from the input."),
+)
+kafka = _together(
+    option("--topic", help="The Kafka topic of the records."),
+    option("--bootstrap-servers", default="localhost:9092", help="Kafka's addresses."),
+    option("--group", help="[default: fomostream.TOPIC]"),
+    option("--incident-topic", help="[default: TOPIC.incidents]"),
+)
+
+
+def settings_of(options: dict[str, Any]) -> Settings:
+    return Settings(**{name: value for name, value in options.items() if name in Settings.__dataclass_fields__})
+
+
+def csv_options_of(options: dict[str, Any]) -> "CsvOptions":
+    from fomostream.io.csv_layout import CsvOptions
+
+    return CsvOptions(options["delimiter"], options["decimal"], options["header"])
+
+
+def streams_of(options: dict[str, Any], settings: Settings) -> Callable[[], "Streams"]:
+    """A way to make blank ones. Call it before any input is taken, so that a bad model or device costs no record."""
+    from fomostream.io.source import read_known_good
+    from fomostream.model.scorer import load_model
+    from fomostream.stream.keyed import Streams
+
+    load_model(settings.model, settings.device)
+    routing = Routing(options["key"], options["feedback_column"], options["max_keys"], options.get("labels"))
+    known_good = options["context"] and read_known_good(options["context"], csv_options_of(options), routing.key)
+    return lambda: Streams(settings, routing, known_good)
+
+
+def cluster_of(options: dict[str, Any]) -> "Cluster":
+    from fomostream.io.kafka.cluster import CLIENT_OPTIONS, Cluster
+
+    topic = options["topic"]
+    return Cluster(
+        options["bootstrap_servers"],
+        topic,
+        options.get("output_topic") or f"{topic}.scores",
+        options["group"] or f"fomostream.{topic}",
+        options["incident_topic"] or f"{topic}.incidents",
+        options.get("start", Cluster.start),
+        kafka_options(click.get_current_context(), CLIENT_OPTIONS),
+    )
+
+
+def refuse_to_overwrite(source: str | Path, *outputs: Path | None) -> None:
+    for output in filter(None, outputs):
+        if source != "-" and output.exists() and output.samefile(source):
+            raise click.UsageError(f"writing to {output} would overwrite the file that is being read")

@@ -1,0 +1,68 @@
+"""An incident's lines as the JSON that users get."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from fomostream.io.reasons import rounded
+from fomostream.paging.incident import Line, partition_of
+from fomostream.stream.batch import Batch
+from fomostream.stream.results import Results
+
+# Takes each batch once its scores are out.
+Deliver = Callable[[Batch, Results], None]
+
+
+def fields(line: Line, key_column: str | None) -> dict[str, Any]:
+    record, incident = line
+    partition = partition_of(incident.id)
+    return {
+        "id": incident.id,
+        "event": "closed" if incident.resolution else "opened",
+        "kind": incident.kind.value,
+        "key": None if key_column is None else {key_column: incident.key},
+        "record": record,
+        **({} if partition is None else {"partition": partition}),
+        "first_record": incident.first_record,
+        "last_record": incident.last_record,
+        "start": rfc_3339(incident.start),
+        "end": rfc_3339(incident.end),
+        "peak_score": incident.peak_score and float(f"{incident.peak_score:.6g}"),
+        "columns": [
+            {"name": name, "value": _cell(value), "expected": _cell(rounded(expected, value))}
+            for name, value, expected in incident.columns
+        ],
+        "resolution": incident.resolution and incident.resolution.value,
+    }
+
+
+def render(line: Line, key_column: str | None) -> bytes:
+    return json.dumps(fields(line, key_column), separators=(",", ":")).encode()
+
+
+@contextmanager
+def incident_file(path: Path | None, key_column: str | None) -> Iterator[Deliver]:
+    """Gives a way to append a batch's lines. With no `path` that does nothing."""
+    with (path or Path(os.devnull)).open("ab") as file:
+
+        def append(batch: Batch, results: Results) -> None:
+            if results.lines:
+                file.writelines(render(line, key_column) + b"\n" for line in results.lines)
+                file.flush()
+
+        yield append
+
+
+def rfc_3339(seconds: float) -> str | None:
+    if math.isnan(seconds):
+        return None
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=round(seconds, 5))).isoformat().replace("+00:00", "Z")
+
+
+def _cell(value: float | str) -> float | str | None:
+    return value if isinstance(value, str) or math.isfinite(value) else None

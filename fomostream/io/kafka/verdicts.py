@@ -1,0 +1,57 @@
+"""Verdicts on incidents, in a compacted topic of one partition that every worker of the group reads."""
+
+import threading
+from contextlib import closing
+
+from kafka import TopicPartition
+from kafka.errors import KafkaError
+
+from fomostream.errors import InputError
+from fomostream.io.kafka.cluster import Cluster
+from fomostream.io.lines import decode, encode
+
+FAULT, NORMAL = b"fault", b"normal"
+RETRY_SECONDS = 2.0
+
+
+def send_verdict(cluster: Cluster, id: str, is_fault: bool) -> None:
+    incidents = cluster.require_topics(cluster.verdict_topic, cluster.incident_topic)
+    with closing(cluster.consumer()) as consumer:
+        consumer.assign(places := [TopicPartition(cluster.incident_topic, index) for index in range(incidents)])
+        ends, found = consumer.end_offsets(places), False
+        while not found and any((consumer.position(place, 30_000) or 0) < ends[place] for place in places):
+            found = any(message.key == encode(id) for messages in consumer.poll(200).values() for message in messages)
+    if not found:
+        raise InputError(f"the topic {cluster.incident_topic!r} has no incident {id!r}")
+    with closing(cluster.producer(None)) as producer:
+        sent = producer.send(cluster.verdict_topic, FAULT if is_fault else NORMAL, encode(id), partition=0)
+        producer.flush(30)
+        sent.get(30)
+
+
+class VerdictReader:
+    """Follows the topic from a thread of its own. `latest` says for each incident whether it is a fault."""
+
+    def __init__(self, cluster: Cluster, stopping: threading.Event) -> None:
+        self.cluster, self.stopping = cluster, stopping
+        self.latest: dict[str, bool] = {}
+        self.caught_up = threading.Event()
+
+    def follow(self) -> None:
+        place = TopicPartition(self.cluster.verdict_topic, 0)
+        while not self.stopping.is_set():
+            try:
+                with closing(self.cluster.consumer()) as consumer:
+                    consumer.assign([place])
+                    end, read = consumer.end_offsets([place])[place], dict[str, bool]()
+                    while not self.stopping.is_set():
+                        # An early verdict must not stand for a moment, where a later one has overruled it.
+                        if (consumer.position(place, 30_000) or 0) >= end:
+                            self.latest = dict(read)
+                            self.caught_up.set()
+                        for message in consumer.poll(500).get(place, ()):
+                            if message.key and message.value in (FAULT, NORMAL):
+                                read[decode(message.key)] = message.value == FAULT
+            except (KafkaError, OSError):
+                self.caught_up.set()
+                self.stopping.wait(RETRY_SECONDS)

@@ -1,0 +1,133 @@
+"""A first pass over a scored file: what it holds, and its worst incidents."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fomostream.io.reasons import read_reason
+from fomostream.paging.incident import Incident, Kind
+from fomostream.paging.pager import Pager
+from fomostream.report.scored import Chunk, read_scored
+from fomostream.schema.cells import MAX_COLUMNS, Records
+from fomostream.schema.clock import Clock
+from fomostream.schema.roles import JUDGED_ROWS
+from fomostream.settings import Settings
+from fomostream.stream.batch import Batch
+from fomostream.stream.results import Measure, Results
+from fomostream.stream.timing import Timing
+
+KEPT_INCIDENTS = 2000
+# A silence ranks with an outlier of this score.
+SILENT_SCORE = 5.0
+
+
+@dataclass
+class Extent:
+    """Where a key's records are in the file."""
+
+    first: int
+    last: int = 0
+    count: int = 0
+
+    @property
+    def spacing(self) -> float:
+        return max((self.last - self.first) / max(self.count - 1, 1), 1)
+
+
+class Survey:
+    """Of the whole file, or of the key `only`. Its incidents are those `known`, or else found again from its scores."""
+
+    def __init__(
+        self, path: Path, settings: Settings, key: str | None, only: str | None, known: Iterable[Incident] | None
+    ) -> None:
+        self.path, self.settings, self.key, self.only = path, settings, key, only
+        self.statuses, self.flagged, self.size = Counter[str](), 0, 0
+        self.extents: dict[str, Extent] = {}
+        self.rates: set[str] = set()
+        self.time_column: str | None = None
+        self.clock: Clock | None = None
+        # Of the times, or with none, of the positions.
+        self.span, self.has_offsets = (math.inf, -math.inf), False
+        self.incidents: list[Incident] = []
+        self.incident_count = 0
+        self._pager = pager = Pager(settings)
+        for chunk in read_scored(path):
+            batch, results = self._take(chunk)
+            if known is None:
+                self._keep(each for _, each in pager.follow_all(batch, results) if each.resolution)
+        self._keep(pager.ledger.open.values() if known is None else known)
+
+    def instants(self, chunk: Chunk, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Or positions, where there is no time."""
+        if self.clock is None or self.time_column is None:
+            return chunk.fields.index.to_numpy(float)[rows]
+        instants, offsets = self.clock.stamps(chunk.cells([self.time_column], rows))
+        self.has_offsets |= bool(offsets.any())
+        return instants
+
+    def bounds(self, incident: Incident) -> tuple[float, float]:
+        """On the same axis. A silence that is open lasts to the end."""
+        start, end = (incident.start, incident.end) if self.clock else (incident.first_record, incident.last_record)
+        endless = incident.kind is Kind.SILENT and incident.resolution is None
+        start, end = np.clip(np.nan_to_num([start, end], nan=self.span[0]), *self.span).tolist()
+        return start, self.span[1] if endless else max(start, end)
+
+    def severity(self, incident: Incident) -> float:
+        """A long incident can outrank a high one."""
+        last = self.size if incident.kind is Kind.SILENT and not incident.resolution else incident.last_record
+        records = (last - incident.first_record) / self.extents.get(incident.key, Extent(0)).spacing
+        return (incident.peak_score or SILENT_SCORE) * math.log2(2 + records)
+
+    def _keep(self, incidents: Iterable[Incident]) -> None:
+        new = [replace(each, rows=[]) for each in incidents if self.only in (None, each.key)]
+        self.incident_count += len(new)
+        self.incidents = sorted([*self.incidents, *new], key=self.severity, reverse=True)[:KEPT_INCIDENTS]
+
+    def _take(self, chunk: Chunk) -> tuple[Batch, Results]:
+        fields, keys, start = chunk.fields, chunk.texts(self.key), self.size
+        rejected = dict.fromkeys(np.flatnonzero(fields["status"] == "rejected").tolist(), "")
+        batch = Batch(Records((), np.empty((len(fields), 0)), {}), keys.tolist(), rejected)
+        groups, self.size = batch.groups(), start + len(fields)
+        if not start and groups:
+            self._find_clock(chunk, max(groups.values(), key=len)[:JUDGED_ROWS])
+        for key, rows in groups.items():
+            extent = self.extents.setdefault(key, Extent(start + int(rows[0])))
+            extent.last, extent.count = start + int(rows[-1]), extent.count + len(rows)
+        own = fields if self.only is None else fields[keys == self.only]
+        self.statuses.update(own["status"].value_counts().to_dict())
+        self.flagged += int(own["is_outlier"].sum())
+        instants = self.instants(chunk)
+        # One absurd stamp must not set the axis.
+        sane = (
+            pd.Series(instants).dropna().rolling(min(5, len(instants)), center=True).median()
+            if self.clock
+            else instants
+        )
+        self.span = np.fmin.reduce(np.r_[self.span[0], sane]), np.fmax.reduce(np.r_[self.span[1], sane])
+        results = Results.blank(len(fields))._replace(rejected=rejected)
+        results.scores[:], results.p_values[:] = fields["score"], fields["p_value"]
+        if self.clock:
+            results.instants[:] = np.where(np.isnan(results.scores), np.nan, instants)
+        reasons, names = fields["reason"].fillna("").to_numpy(), set(chunk.columns)
+        for row in np.flatnonzero(self._pager.rules.suspects(results.scores, results.p_values)).tolist():
+            results.suspects[row] = causes = read_reason(str(reasons[row]), names)
+            self.rates.update(cause.column for cause in causes if cause.measure is not Measure.CELL)
+        # The pager follows the level of these, to tell how an incident ended.
+        troubled = {incident.first_column for incident in self._pager.ledger.open.values()}
+        blamed = sorted(
+            troubled.union(cause.column for causes in results.suspects.values() for cause in causes) & names
+        )
+        return batch._replace(records=Records(tuple(blamed), chunk.cells(blamed), {})), results
+
+    def _find_clock(self, chunk: Chunk, rows: np.ndarray) -> None:
+        names, timing = [name for name in chunk.columns if name != self.key][:MAX_COLUMNS], Timing()
+        cells = chunk.cells(names, rows)
+        timing.find_clock({name: index for index, name in enumerate(names)}, cells, self.settings)
+        if timing.column is not None:
+            self.time_column = timing.column
+            self.clock = timing.clock({timing.column: 0}, cells[:, [names.index(timing.column)]])

@@ -1,0 +1,36 @@
+"""Verdicts that wait in a state folder, one empty file each, since only the process that holds the folder may save."""
+
+import time
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fomostream.errors import InputError
+from fomostream.state.streams import saved_incidents
+
+STATE_FILE, LOCK_FILE, INBOX = "state.safetensors", "lock", "verdicts"
+# For a process that is running to save an incident that it has just announced.
+PATIENCE_SECONDS = 15
+
+
+def leave_verdict(folder: Path, id: str, is_fault: bool) -> None:
+    deadline, file = time.monotonic() + PATIENCE_SECONDS, folder / STATE_FILE
+    while not (file.exists() and id in saved_incidents(file.read_bytes())):
+        if time.monotonic() > deadline or not _is_held(folder):
+            raise InputError(f"the state in {folder} has no incident {id!r}")
+        time.sleep(0.5)
+    (folder / INBOX).mkdir(exist_ok=True)
+    (folder / INBOX / f"{time.time_ns()}.{id}.{'fault' if is_fault else 'normal'}").touch()
+
+
+def waiting_verdicts(folder: Path) -> dict[Path, tuple[str, bool]]:
+    """Oldest first."""
+    return {path: (path.name.split(".")[1], path.suffix == ".fault") for path in sorted(folder.glob(f"{INBOX}/*.*.*"))}
+
+
+def _is_held(folder: Path) -> bool:
+    try:
+        with FileLock(folder / LOCK_FILE, timeout=0):
+            return False
+    except Timeout:
+        return True
