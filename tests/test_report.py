@@ -2,6 +2,7 @@ import json
 import os
 import re
 import subprocess
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 
 from fomostream.cli import main
 from tests.conftest import require
+from tests.paging.helpers import during, fleet
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\">$x^$"
 
@@ -25,13 +27,17 @@ def table(rng):
 
 @pytest.fixture
 def report(tmp_path):
-    def report(scored):
+    def report(scored, *options):
         (tmp_path / "scored").write_bytes(scored)
-        arguments = ["report", str(tmp_path / "scored"), "-o", str(tmp_path / "report.html")]
+        arguments = ["report", str(tmp_path / "scored"), "-o", str(tmp_path / "report.html"), *options]
         result = CliRunner().invoke(main, arguments, catch_exceptions=False)
         return result.stderr if result.exit_code else (tmp_path / "report.html").read_text()
 
     return report
+
+
+def cells(page):
+    return re.findall(r"<td.*?>(.*?)</td>", page)
 
 
 @pytest.mark.parametrize(
@@ -45,9 +51,9 @@ def report(tmp_path):
 )
 def test_the_fault_tops_the_table_and_its_column_is_drawn(run, report, table, save):
     page = report(run(save(table)).out)
-    first = re.findall(r"<td.*?>(.*?)</td>", page)[:6]
-    assert re.fullmatch(r"(99\d|1,00[01]) to 1,0[6-9]\d", first[1])
-    assert first[2].startswith("2024-01-01 16:")
+    first = cells(page)[:6]
+    assert first[1] == "2024-01-01 16:40:00"
+    assert re.fullmatch(r"(0:59|1:[012]\d):00", first[2])
     assert "&lt;img" in first[5]
     assert "&lt;img" in page[page.index("<svg") : page.index("</svg>")]
 
@@ -68,7 +74,7 @@ def test_a_browser_shows_the_user_s_text_as_text(run, report, table, tmp_path):
     dom = subprocess.run(
         [*command, (tmp_path / "report.html").as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
-    assert "<title>scored: outliers</title>" in dom
+    assert "<title>scored: incidents</title>" in dom
     assert {"svg", "table"} <= (elements := set(re.findall(r"<(\w+)", dom)))
     assert not elements & {"img", "script", "link"}
 
@@ -79,7 +85,7 @@ def test_a_long_run_makes_a_small_page_that_keeps_its_spike(report):
     fields = {
         "status": "scored",
         "score": scores,
-        "p_value": 0.5,
+        "p_value": np.where(scores > 1, 1e-9, 0.5),
         "is_outlier": (scores > 0.99).astype(int),
         "reason": "a=1 (expected 0)",
     }
@@ -88,8 +94,8 @@ def test_a_long_run_makes_a_small_page_that_keeps_its_spike(report):
     assert "<td>77.7</td>" in page
 
 
-def test_a_run_with_no_flags_says_so(run, report):
-    assert "No record was flagged" in report(run("a\n1\n2\n").out)
+def test_a_run_with_no_incident_says_so(run, report):
+    assert "Nobody would have been paged" in report(run("a\n1\n2\n").out)
 
 
 @pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n", json.dumps({"a": 1}).encode(), b"\x00\xff\x01"])
@@ -97,8 +103,74 @@ def test_a_file_that_was_not_scored_is_refused(report, content):
     assert "is not the output of `fomostream run`" in report(content)
 
 
-def test_the_demo_ranks_the_faults_high_and_writes_its_report(tmp_path):
-    result = CliRunner().invoke(main, ["demo", "-o", str(tmp_path / "demo.html")], catch_exceptions=False)
-    assert float(re.search(r"AUROC (\d\.\d+)", result.stdout)[1]) > 0.95
-    assert float(re.search(r"faults \((\d+\.\d)%", result.stdout)[1]) > 85
-    assert "Top episodes" in (tmp_path / "demo.html").read_text()
+@pytest.fixture
+def pumps(rng):
+    frame = fleet(rng, 5, 1000)
+    frame.loc[during(frame, "p1", 600, 700), "heat"] += 20
+    frame.loc[during(frame, "p4", 400, 410), "rpm"] -= 70
+    return frame[~during(frame, "p2", 900)]
+
+
+@pytest.mark.parametrize("order", ["time", "pump"])
+def test_a_fleet_s_key_is_found_and_its_worst_incident_comes_first(run, report, pumps, order):
+    page = report(run(pumps.sort_values(order, kind="stable").to_csv(index=False), "--key", "pump").out)
+    listed = np.reshape(cells(page), (-1, 7))
+    assert listed[0, 1] == "p1"
+    found = {key: what.split("=")[0] for key, what in listed[:, [1, 6]]}
+    # With one key after another, no record shows that time has gone on without p2.
+    assert found == {"p1": "heat", "p4": "rpm"} | ({"p2": "no records"} if order == "time" else {})
+    assert page.count("<svg") == 1 + len(found)
+
+
+@pytest.mark.parametrize("key", ["p4", "pump=p4"])
+def test_one_device_can_be_picked(run, report, pumps, key):
+    scored = run(pumps.to_csv(index=False), "--key", "pump").out
+    assert cells(report(scored, "--key", key))[1::7] == ["p4"]
+    assert "The keys are: p0, p1" in report(scored, "--key", "p9")
+
+
+@pytest.mark.parametrize("save", [pd.DataFrame.to_csv, lambda frame: frame.to_json(orient="records", lines=True)])
+def test_all_that_run_writes_is_read(rng, run, report, save):
+    frame = fleet(rng, 1, 900).astype(object).assign(total=rng.poisson(50, 900).cumsum())
+    frame["time"] = frame.time.astype(str)
+    frame.loc[[400, 500, 600, 700], "heat"] = [1e308, -1e308, 'two\nlines, "quoted"', None]
+    frame.loc[[0, 400, 401], "time"] = ["2999-01-01 00:00:00", None, "soon"]
+    frame.loc[800:, "total"] = frame.total[800]
+    page = report(run(save(frame) + '1,"a stray quote\n\x00\n,,,,,,,,,,,,\n').out)
+    assert "heat=1e+100" in page
+    assert "total, as a rate" in page
+
+
+def test_memory_does_not_grow_with_the_file(monkeypatch, rng, report):
+    monkeypatch.setattr("fomostream.report.scored.CHUNK_CELLS", 30_000)
+    fields, peaks = {"status": "scored", "score": 0.1, "p_value": 0.5, "is_outlier": 0, "reason": ""}, []
+    for rows in (100, 40_000, 160_000):
+        content = pd.DataFrame({"a": rng.normal(size=rows), **fields}).to_csv(index=False).encode()
+        tracemalloc.start()
+        report(content)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+
+
+def test_a_backtest_counts_as_runs_do_and_meets_the_labels(run, pumps, tmp_path):
+    pumps["fault"] = (during(pumps, "p1", 600, 700) | during(pumps, "p3", 500, 510)) * 1
+    pumps.to_csv(path := tmp_path / "pumps.csv", index=False)
+    arguments = ["backtest", str(path), "--key", "pump", "--labels", "fault", "-o", str(tmp_path / "page.html")]
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    table = {row[0]: row[1:] for row in (re.split("  +", line) for line in result.stdout.splitlines())}
+    assert table["week of 2025-02-03"] == table["in all"]
+    for flag, count in zip(table["incidents"], table["in all"], strict=True):
+        options = ["--key", "pump", "--ignore", "fault", *(flag.split() if flag.startswith("--") else [])]
+        assert f"; {count} incident" in run(path.read_text(), *options).err
+    assert [table[row][1] for row in ("faults caught", "false incidents")] == ["1 of 2", "1"]
+    assert re.fullmatch(r"([0-2]) record\(s\), 0:0\1:00", table["median delay"][1])
+    assert cells((tmp_path / "page.html").read_text())[1] == "p1"
+
+
+def test_the_demo_catches_what_it_plants_and_draws_the_real_series(tmp_path):
+    CliRunner().invoke(main, ["demo", "-o", str(tmp_path / "demo.html")], catch_exceptions=False)
+    shown = cells(page := (tmp_path / "demo.html").read_text())
+    assert shown[shown.index("faults caught") + 2] == "4 of 4"
+    assert int(shown[shown.index("false incidents") + 2]) <= 2
+    assert "Water flow [l/s]=2" in page

@@ -2,15 +2,42 @@
 groups:
   - name: fomostream
     rules:
+      - alert: FomostreamIncident
+        # Without the instance, so that an incident that moves to another worker stays one alert.
+        expr: max by (job, id, kind, key, column) (fomostream_incident_open{kind="outlier"})
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ or $labels.key $labels.job }}: {{ or $labels.column \"a record\" }} is out of line."
+          runbook: "The incident's lines give the values. If all is well, run: fomostream verdict {{ $labels.id }} normal"
+
+      - alert: FomostreamKeySilent
+        expr: max by (job, id, kind, key) (fomostream_incident_open{kind="silent"})
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ or $labels.key $labels.job }} has missed many of its usual records."
+          runbook: Check the device and its link. If keys are retired now and then, set --forget-after.
+
+      - alert: FomostreamIncidentsOverCap
+        expr: sum by (job) (fomostream_incidents_over_cap) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.job }} has {{ $value }} more open incidents than have alerts of their own."
+          runbook: So many at once have a common cause. The incident topic or file lists them all.
+
       - alert: FomostreamOutlierRateHigh
+        # This pages nobody. It notices a change across the fleet that is too faint for any one key's incident.
         # The count keeps a handful of records on a slow stream from firing it.
         expr: |
           sum by (job) (rate(fomostream_outliers_total[5m]))
             / sum by (job) (rate(fomostream_records_total{status="scored"}[5m]))
             > 5 * max by (job) (fomostream_alpha)
           and sum by (job) (increase(fomostream_outliers_total[5m])) >= 10
+        for: 5m
         labels:
-          severity: warning
+          severity: info
         annotations:
           summary: "{{ $labels.job }} is flagging {{ $value | humanizePercentage }} of records, over 5 times alpha."
           runbook: Read the reason field of the flagged records. If the change is intended, it is adopted after adapt_after records.

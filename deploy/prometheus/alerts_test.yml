@@ -3,6 +3,41 @@ rule_files:
 - alerts.yml
 evaluation_interval: 1m
 tests:
+- name: an incident that one scrape saw fires once, though two workers show it
+  interval: 1m
+  input_series:
+  - series: fomostream_incident_open{job="fomostream",instance="a",id="p0-1",kind="outlier",key="p17",column="heat"}
+    values: _ 1 stale
+  - series: fomostream_incident_open{job="fomostream",instance="b",id="p0-1",kind="outlier",key="p17",column="heat"}
+    values: _ 1 stale
+  - series: fomostream_incident_open{job="fomostream",id="p0-2",kind="silent"}
+    values: _ 1 stale
+  - series: fomostream_incidents_over_cap{job="fomostream"}
+    values: 0 3 0
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: FomostreamIncident
+    exp_alerts:
+    - exp_labels: {job: fomostream, severity: critical, id: p0-1, kind: outlier, key: p17, column: heat}
+      exp_annotations:
+        summary: "p17: heat is out of line."
+        runbook: "The incident's lines give the values. If all is well, run: fomostream verdict p0-1 normal"
+  - eval_time: 2m
+    alertname: FomostreamIncident
+  - eval_time: 1m
+    alertname: FomostreamKeySilent
+    exp_alerts:
+    - exp_labels: {job: fomostream, severity: critical, id: p0-2, kind: silent}
+      exp_annotations:
+        summary: fomostream has missed many of its usual records.
+        runbook: Check the device and its link. If keys are retired now and then, set --forget-after.
+  - eval_time: 1m
+    alertname: FomostreamIncidentsOverCap
+    exp_alerts:
+    - exp_labels: {job: fomostream, severity: critical}
+      exp_annotations:
+        summary: fomostream has 3 more open incidents than have alerts of their own.
+        runbook: So many at once have a common cause. The incident topic or file lists them all.
 - name: flags at alpha are quiet, and a burst fires
   interval: 1m
   input_series:
@@ -20,7 +55,7 @@ tests:
     exp_alerts:
     - exp_labels:
         job: fomostream
-        severity: warning
+        severity: info
       exp_annotations:
         summary: fomostream is flagging 20% of records, over 5 times alpha.
         runbook: Read the reason field of the flagged records. If the change is intended, it is adopted after adapt_after records.

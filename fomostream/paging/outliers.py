@@ -102,7 +102,7 @@ class Watch:
 
     def _weigh(self, scored: Scored, row: int, rules: Rules, ledger: Ledger) -> None:
         results, incident = scored.results, ledger.open.get((self.key, Kind.OUTLIER))
-        score, record, time = float(results.scores[row]), int(scored.positions[row]), float(results.instants[row])
+        score, record, time = float(results.plain_scores[row]), int(scored.positions[row]), float(results.instants[row])
         pace = (time - self.origin[1]) / max(self.count - self.origin[0], 1) if self.origin else math.nan
         weight = rules.weight(score, float(results.p_values[row]), pace, incident is not None)
         if weight <= 0:

@@ -115,4 +115,4 @@ def _delay(records: list[float], seconds: list[float]) -> str:
     if not records:
         return ""
     time = np.median(seconds)
-    return f"{np.median(records):,.0f} records" + ("" if np.isnan(time) else f", {timedelta(seconds=round(time))}")
+    return f"{np.median(records):,.0f} record(s)" + ("" if np.isnan(time) else f", {timedelta(seconds=round(time))}")

@@ -110,7 +110,8 @@ class Survey:
         )
         self.span = np.fmin.reduce(np.r_[self.span[0], sane]), np.fmax.reduce(np.r_[self.span[1], sane])
         results = Results.blank(len(fields))._replace(rejected=rejected)
-        results.scores[:], results.p_values[:] = fields["score"], fields["p_value"]
+        results.scores[:] = results.plain_scores[:] = fields["score"]
+        results.p_values[:] = fields["p_value"]
         if self.clock:
             results.instants[:] = np.where(np.isnan(results.scores), np.nan, instants)
         reasons, names = fields["reason"].fillna("").to_numpy(), set(chunk.columns)

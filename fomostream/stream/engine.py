@@ -16,7 +16,8 @@ from fomostream.settings import NONE, Settings, Span
 from fomostream.signals.timeline import REFRESH_EVERY
 from fomostream.stream.baseline import Assessment, Baseline
 from fomostream.stream.blame import Blame, blame
-from fomostream.stream.context import Context, Position, Reading
+from fomostream.stream.calibration import softplus
+from fomostream.stream.context import Context, Position
 from fomostream.stream.refresh import FEWEST_ROWS, Refresher
 from fomostream.stream.reservoir import Reservoir
 from fomostream.stream.results import Results
@@ -45,9 +46,12 @@ class Engine:
             baseline, since = self._refresher.current(), slice(reservoir.fitted, reservoir.size)
             self._use(baseline)
             if reservoir.size > reservoir.fitted:
-                _, p_values, reading, _ = baseline.assess(reservoir.values[since], self._position)
-                np.copyto(reservoir.p_values[since], np.fmin(p_values, 1), where=np.isnan(reservoir.p_values[since]))
-                self._keep(since, reading)
+                assessment, p_values = (
+                    baseline.assess(reservoir.values[since], self._position),
+                    reservoir.p_values[since],
+                )
+                np.copyto(p_values, np.fmin(assessment.p_values, 1), where=np.isnan(p_values))
+                self._keep(since, assessment)
 
     @property
     def context(self) -> Context | None:
@@ -128,7 +132,7 @@ class Engine:
         place = self.reservoir.append(records)
         if assessment:
             self.reservoir.p_values[place] = np.fmin(assessment.p_values, 1)
-            self._keep(place, assessment.reading)
+            self._keep(place, assessment)
         if self.reservoir.size == self.reservoir.next_refresh:
             if self.baseline is None:
                 self._use(self._refresher.first(screen=True))
@@ -163,7 +167,8 @@ class Engine:
         scores, p_values, reading, dismissed = assessment
         flags = p_values <= self.settings.alpha
         results.scores[part], results.p_values[part], results.flags[part] = scores, p_values, flags
-        flagged, suspect = flags & with_reasons, suspects(scores, p_values) if suspects else np.zeros_like(flags)
+        results.plain_scores[part] = plain = scores if dismissed is None else softplus(reading.logits)
+        flagged, suspect = flags & with_reasons, suspects(plain, p_values) if suspects else np.zeros_like(flags)
         if suspects and reading.measured.times:
             results.instants[part] = reading.measured.times.instant
         if suspects and dismissed is not None:
@@ -195,8 +200,12 @@ class Engine:
     def _use(self, baseline: Baseline) -> None:
         self.baseline, self._position = baseline, baseline.context.start
 
-    def _keep(self, place: slice, reading: Reading) -> None:
+    def _keep(self, place: slice, assessment: Assessment) -> None:
+        reading, dismissed = assessment.reading, assessment.dismissed
         self.reservoir.logits[place], self._position = reading.logits, reading.after
+        if dismissed is not None and self.context:
+            # Their high logits would make every other fault look ordinary.
+            self.reservoir.logits[place][dismissed] = self.context.usual_logit
         if reading.trace:
             self.reservoir.matches[place] = reading.trace.matches
 

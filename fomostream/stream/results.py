@@ -52,18 +52,19 @@ class Results(NamedTuple):
     promotions: dict[int, int]
     # The rest is for incidents. Times are in seconds since 1970, and NaN in warm-up or with no clock.
     instants: np.ndarray
+    plain_scores: np.ndarray  # before any verdict has raised them
     dismissed: np.ndarray  # it would have been unusual, but is like an alarm that was dismissed
     suspects: dict[int, list[Cause]]  # the causes of those that may count towards one
     lines: list[Line]
 
     @classmethod
     def blank(cls, size: int) -> "Results":
-        (scores, p_values, instants), (flags, dismissed) = np.full((3, size), np.nan), np.zeros((2, size), bool)
-        return cls(scores, p_values, flags, {}, {}, {}, instants, dismissed, {}, [])
+        (scores, p_values, instants, plain), (flags, dismissed) = np.full((4, size), np.nan), np.zeros((2, size), bool)
+        return cls(scores, p_values, flags, {}, {}, {}, instants, plain, dismissed, {}, [])
 
     def put(self, rows: np.ndarray, own: "Results") -> None:
         """Make `own` the results of these rows."""
-        for name in ("scores", "p_values", "flags", "instants", "dismissed"):
+        for name in ("scores", "p_values", "flags", "instants", "plain_scores", "dismissed"):
             getattr(self, name)[rows] = getattr(own, name)
         for name in ("causes", "promotions", "suspects"):
             getattr(self, name).update({int(rows[row]): each for row, each in getattr(own, name).items()})

@@ -23,6 +23,10 @@ def readings(rng, count, **extra):
     return [{"a": a, "b": b, "c": c, **extra} for a, b, c in rng.normal(size=(count, 3)).round(4).tolist()]
 
 
+def messages(frame):
+    return frame.assign(time=frame.time.astype(str)).to_dict("records")
+
+
 class Worker(subprocess.Popen):
     def __init__(self, arguments, log, env):
         self.log, self.port = log, free_port()
@@ -93,6 +97,21 @@ class Topic:
         while time.monotonic() < deadline:
             self._poll()
         return [json.loads(message.value) for message in self.outputs]
+
+    def incidents(self):
+        """The lines that have been committed."""
+        place, lines = TopicPartition(f"{self.name}.incidents", 0), []
+        with closing(KafkaConsumer(bootstrap_servers=self.servers, isolation_level="read_committed")) as consumer:
+            consumer.assign([place])
+            consumer.seek(place, 0)
+            end = consumer.end_offsets([place])[place]
+            while consumer.position(place) < end:
+                lines += [json.loads(message.value) for message in consumer.poll(100).get(place, ())]
+        return lines
+
+    def verdict(self, id, judgement):
+        command = [*FOMOSTREAM, "verdict", id, judgement, "--topic", self.name, "--bootstrap-servers", self.servers]
+        return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
     def close(self):
         for worker in self.workers:

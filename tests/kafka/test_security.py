@@ -1,17 +1,23 @@
 import subprocess
+import uuid
+from contextlib import closing
 
 import pytest
+from kafka import KafkaAdminClient
+from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePatternType, ResourcePattern, ResourceType
 
 from benchmarks.broker import Broker, free_port
 from tests.conftest import require
+from tests.helpers import metric
 from tests.kafka.helpers import Topic, readings
 
 PASSWORD = "correct-horse-battery"
 
 
-@pytest.fixture
-def secured(tmp_path):
-    """A topic on a broker that also listens with SASL over TLS, and a config file for that listener."""
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    """A broker with ACLs that also listens with SASL over TLS, and the options for that listener."""
+    tmp_path = tmp_path_factory.mktemp("secured")
     require("java", "mvn", "openssl")
     key, certificate, broker, port = tmp_path / "key.pem", tmp_path / "certificate.pem", Broker(tmp_path), free_port()
     subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
@@ -36,6 +42,8 @@ listeners=CLIENT://{broker.servers},SECURE://127.0.0.1:{port},CONTROLLER://127.0
 listener.security.protocol.map=CLIENT:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT
 sasl.enabled.mechanisms=PLAIN
 listener.name.secure.plain.sasl.jaas.config={login}
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS
 ssl.keystore.type=PEM
 ssl.keystore.location={tmp_path / "keystore.pem"}"""
     (tmp_path / "run.toml").write_text(f"""
@@ -46,13 +54,43 @@ sasl_mechanism = "PLAIN"
 sasl_plain_username = "scorer"
 """)
     with broker:
-        topic = Topic(broker.servers, "sensors", 1, tmp_path)
-        yield topic, ["--config", tmp_path / "run.toml", "--bootstrap-servers", f"127.0.0.1:{port}"]
-        topic.close()
+        yield broker, ["--config", tmp_path / "run.toml", "--bootstrap-servers", f"127.0.0.1:{port}"]
 
 
-def test_sasl_over_tls_works_and_no_password_is_logged(secured, rng):
-    topic, options = secured
+@pytest.fixture
+def allowed(secured, tmp_path):
+    """A topic for which the user has the rights that a release without incidents needed, and a way to give more."""
+    broker, options = secured
+    topic = Topic(broker.servers, f"sensors-{uuid.uuid4().hex[:8]}", 1, tmp_path)
+    group = f"fomostream.{topic.name}"
+
+    def allow(kind, name, operation=ACLOperation.ALL, pattern=ACLResourcePatternType.LITERAL):
+        resource = ResourcePattern(kind, name, pattern)
+        with closing(KafkaAdminClient(bootstrap_servers=broker.servers)) as admin:
+            admin.create_acls([ACL("User:scorer", "*", operation, ACLPermissionType.ALLOW, resource)])
+
+    for name in (topic.name, f"{topic.name}.scores", f"{group}.state"):
+        allow(ResourceType.TOPIC, name)
+    allow(ResourceType.GROUP, group)
+    allow(ResourceType.TRANSACTIONAL_ID, group, pattern=ACLResourcePatternType.PREFIXED)
+    yield topic, options, allow
+    topic.close()
+
+
+@pytest.mark.parametrize("visible", [False, True])
+def test_scoring_goes_on_where_the_acls_do_not_allow_incidents(allowed, rng, visible):
+    topic, options, allow = allowed
+    for operation in (ACLOperation.CREATE, ACLOperation.DESCRIBE) if visible else ():
+        allow(ResourceType.TOPIC, f"{topic.name}.incidents", operation)
+    topic.produce(readings(rng, 500) + readings(rng, 50, a=50))
+    worker = topic.worker(*options, env={"FOMOSTREAM_KAFKA_SASL_PLAIN_PASSWORD": PASSWORD})
+    assert [output["source_offset"] for output in topic.read(550, linger=0.5)] == list(range(550))
+    assert f"do not allow the topic '{topic.name}.incidents'" in worker.log.read_text()
+    assert metric(worker.port, "fomostream_incident_open", column="a") == 1
+
+
+def test_sasl_over_tls_works_and_no_password_is_logged(allowed, rng):
+    topic, options, _ = allowed
     topic.produce(readings(rng, 300))
     refused = topic.worker(*options, env={"FOMOSTREAM_KAFKA_SASL_PLAIN_PASSWORD": "wrong-password"})
     assert "SASL" in refused.failure().upper()

@@ -12,7 +12,12 @@ from tests.helpers import wait_for
 def test_a_commit_that_loses_its_broker_ends_and_the_next_producer_goes_on(new_topic, broker):
     topic = new_topic()
     cluster = Cluster(
-        broker.servers, topic.name, f"{topic.name}.scores", topic.name, options={"transaction_timeout_ms": 5000}
+        broker.servers,
+        topic.name,
+        f"{topic.name}.scores",
+        topic.name,
+        f"{topic.name}.incidents",
+        options={"transaction_timeout_ms": 5000},
     )
     cluster.prepare_topics()
 

@@ -11,7 +11,8 @@ from kafka import KafkaAdminClient
 from benchmarks.broker import free_port
 from fomostream.io.kafka.cluster import Cluster
 from tests.helpers import FIXTURES, FOMOSTREAM, HOUR, MONDAY, metric, noisy, office
-from tests.kafka.helpers import readings
+from tests.kafka.helpers import messages, readings
+from tests.paging.helpers import during, fleet
 
 
 def piped(run, inputs, *options):
@@ -87,6 +88,24 @@ def test_keys_and_verdicts_survive_a_restart(new_topic, rng, run):
     outputs = topic.read(1200)
     assert [output["score"] for output in outputs] == [output["score"] for output in piped(run, inputs, *options)]
     assert (outputs[200]["is_outlier"], outputs[700]["is_outlier"]) == (True, False)
+
+
+def test_a_verdict_given_while_no_worker_runs_is_taken_once_and_kept(new_topic, rng):
+    topic, frame = new_topic(2), fleet(rng, 1, 1600)
+    frame.loc[during(frame, "p0", 600, 700) | during(frame, "p0", 1300, 1400), "heat"] += 10
+    topic.produce(messages(frame[:650]), partition=1)
+    worker = topic.worker("--key", "pump")
+    topic.read(650)
+    worker.stop()
+    assert "has no incident 'p1-0'" in topic.verdict("p1-0", "normal").stderr
+    assert topic.verdict(topic.incidents()[0]["id"], "normal").returncode == 0
+    for part in (slice(650, 1000), slice(1000, 1600)):
+        topic.produce(messages(frame[part]), partition=1)
+        worker = topic.worker("--key", "pump")
+        outputs = topic.read(part.stop)
+        worker.stop()
+    assert [(line["partition"], line["resolution"]) for line in topic.incidents()] == [(1, None), (1, "dismissed")]
+    assert not any(output["is_outlier"] for output in outputs[1300:1400])
 
 
 def test_state_larger_than_a_message_moves_to_the_next_worker(new_topic, rng, run):
