@@ -25,6 +25,21 @@ from fomostream.stream.results import Results
 
 SKAB_WARMUP = 400
 SHUFFLED_ROWS = 10_000
+# Streams with no fault, of n records.
+STEADY = {
+    "Gaussian, 8 columns": lambda rng, n: rng.normal(size=(n, 8)),
+    "Student's t, 2.5 degrees": lambda rng, n: rng.standard_t(2.5, (n, 1)),
+    "log-normal": lambda rng, n: rng.lognormal(0, 1.5, (n, 1)),
+    "AR(0.9)": lambda rng, n: slow(rng, n, 0.9),
+    "AR(0.99)": lambda rng, n: slow(rng, n, 0.99),
+    "counts at an AR(0.99) rate": lambda rng, n: rng.poisson(np.exp(2 + 0.7 * slow(rng, n, 0.99))),
+    "AR(0.998)": lambda rng, n: slow(rng, n, 0.998),
+    "random walk": lambda rng, n: rng.normal(size=(n, 1)).cumsum(axis=0),
+}
+
+
+def slow(rng: np.random.Generator, n: int, memory: float) -> np.ndarray:
+    return lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=(n, 1)), axis=0)
 
 
 def piped(content: bytes, delimiter: str, *options: str) -> pd.DataFrame:
@@ -39,13 +54,18 @@ def scored(values: np.ndarray, settings: Settings) -> Results:
     )
 
 
+def as_frame(path: Path) -> pd.DataFrame:
+    series = np.load(path)
+    frame = pd.DataFrame(series["values"]).add_prefix("c")
+    if "time" in series:
+        frame.insert(0, "time", series["time"].astype("datetime64[s]"))
+    return frame
+
+
 def one_series(checkpoints: tuple[Path, ...], peers: bool, path: Path) -> list[dict[str, str | float]]:
     series = np.load(path)
     values, labels, start = series["values"], series["labels"].astype(bool), int(series["start"])
-    frame = pd.DataFrame(values).add_prefix("c")
-    if "time" in series:
-        frame.insert(0, "time", series["time"].astype("datetime64[s]"))
-    content, figures = frame.to_csv(index=False).encode(), {}
+    content, figures = as_frame(path).to_csv(index=False).encode(), {}
     ours = {"fomostream": [], "--time none": ["--time", "none"]}
     for name, options in (ours | {str(file): ["--model", str(file)] for file in checkpoints}).items():
         out = piped(content, ",", *options)[start:]
@@ -110,25 +130,10 @@ def shuffled(folder: Path) -> pd.DataFrame:
 
 def steady() -> pd.DataFrame:
     """Past the first 5,000 records, over three seeds."""
-    n = 60_000
-
-    def slow(rng: np.random.Generator, memory: float) -> np.ndarray:
-        return lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=(n, 1)), axis=0)
-
-    kinds = {
-        "Gaussian, 8 columns": lambda rng: rng.normal(size=(n, 8)),
-        "Student's t, 2.5 degrees": lambda rng: rng.standard_t(2.5, (n, 1)),
-        "log-normal": lambda rng: rng.lognormal(0, 1.5, (n, 1)),
-        "AR(0.99)": lambda rng: slow(rng, 0.99),
-        "counts at an AR(0.99) rate": lambda rng: rng.poisson(np.exp(2 + 0.7 * slow(rng, 0.99))),
-        "AR(0.998)": lambda rng: slow(rng, 0.998),
-        "random walk": lambda rng: rng.normal(size=(n, 1)).cumsum(axis=0),
-    }
     table = {}
-    for name, make in kinds.items():
-        p_values = np.array(
-            [scored(make(np.random.default_rng(seed)), Settings()).p_values[5000:] for seed in range(3)]
-        )
+    for name, make in STEADY.items():
+        streams = (make(np.random.default_rng(seed), 60_000) for seed in range(3))
+        p_values = np.array([scored(values, Settings()).p_values[5000:] for values in streams])
         table[name] = {f"alpha {alpha}": np.mean(p_values <= alpha) for alpha in ALPHAS}
     return pd.DataFrame(table).T
 

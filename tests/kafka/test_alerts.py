@@ -38,7 +38,7 @@ def webhook():
 
 @pytest.fixture
 def watched(new_topic, webhook, tmp_path):
-    """A topic with a worker, and a way to query the Prometheus that tells the webhook of it, under the shipped rules."""
+    """A topic with a worker, and a way to query the Prometheus that alerts the webhook by the shipped rules."""
     require("prometheus", "prometheus-alertmanager")
     topic, port, manager = new_topic(), free_port(), f"127.0.0.1:{free_port()}"
     worker = topic.worker("--key", "pump").ready()
