@@ -43,15 +43,7 @@ class Engine:
         self._position: Position
         self._adopted = 0
         if reservoir.fitted:
-            baseline, since = self._refresher.current(), slice(reservoir.fitted, reservoir.size)
-            self._use(baseline)
-            if reservoir.size > reservoir.fitted:
-                assessment, p_values = (
-                    baseline.assess(reservoir.values[since], self._position),
-                    reservoir.p_values[since],
-                )
-                np.copyto(p_values, np.fmin(assessment.p_values, 1), where=np.isnan(p_values))
-                self._keep(since, assessment)
+            self._resume()
 
     @property
     def context(self) -> Context | None:
@@ -180,6 +172,16 @@ class Engine:
                     results.causes[part.start + row] = causes
                 if suspect[row]:
                     results.suspects[part.start + row] = causes
+
+    def _resume(self) -> None:
+        """Make the last baseline again, and follow the records since. What they scored on arrival stands."""
+        self._use(baseline := self._refresher.current())
+        reservoir, since = self.reservoir, slice(self.reservoir.fitted, self.reservoir.size)
+        if reservoir.size > reservoir.fitted:
+            logits, p_values = reservoir.logits[since].copy(), reservoir.p_values[since]
+            self._keep(since, assessment := baseline.assess(reservoir.values[since], self._position))
+            np.copyto(reservoir.logits[since], logits, where=~np.isnan(logits))
+            np.copyto(p_values, np.fmin(assessment.p_values, 1), where=np.isnan(p_values))
 
     def _measured(self, rows: np.ndarray) -> np.ndarray:
         """With the rates that they had in the stream. One that is not in the reservoir is taken to come next."""
