@@ -13,8 +13,8 @@ from fomostream.stream.reservoir import Reservoir, Status
 WAIT = 16
 # A p-value is suspicious if fewer than this many of the reservoir's records should have it, and it is under FLAGGABLE.
 SUSPICIOUS_RECORDS, FLAGGABLE = 16, 0.05
-# However rare a record is, the network takes it for normal under this logit.
-HARMLESS = -1.0
+# An episode that goes on for this many records is drift, as far as the network takes them for normal: under this logit.
+LASTING, HARMLESS = 300, 0.0
 # A record's surprise is the log of by how much its p-value is under that. A window with this much is in an episode.
 EPISODE_SURPRISE = 30.0
 # An episode is over after this many records outside it. Repeats that come sooner are the same occasion.
@@ -33,8 +33,11 @@ def review(reservoir: Reservoir) -> list[np.ndarray]:
     waiting = reservoir.where(Status.WAITING)
     due = waiting[waiting < reservoir.size - WAIT]
     # The ordinary records of an episode are admitted, so that a slight change is soon learned and a fault is not.
-    held = _in_episode(reservoir, due) & (reservoir.p_values[due] <= FLAGGABLE) & ~(reservoir.logits[due] < HARMLESS)
+    held = _in_episode(reservoir, due) & (reservoir.p_values[due] <= FLAGGABLE)
     reservoir.status[due] = np.where(held, Status.QUARANTINED, Status.ADMITTED)
+    for episode in episodes(reservoir, Status.QUARANTINED):
+        if episode[-1] - episode[0] >= LASTING:
+            reservoir.status[episode[reservoir.logits[episode] < HARMLESS]] = Status.ADMITTED
     ended = [each for each in episodes(reservoir, Status.QUARANTINED) if each[-1] + CALM < reservoir.size - WAIT]
     for episode in ended:
         reservoir.status[episode] = Status.EXCLUDED
