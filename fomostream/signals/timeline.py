@@ -67,6 +67,7 @@ class Timeline:
             np.zeros((self.d, self._lags + NEAREST_LAG), np.float32), np.full((2, self._lags + NEAREST_LAG), BARRED)
         )
         self._write(numbers, usual, 0)
+        self._mirror_start(size)
         self._match_again(matches, members)
         profile = matching.new_profile(self._lags)
         matching.match(self._past, profile, max(size - SETTLING, 0), size)
@@ -105,6 +106,12 @@ class Timeline:
         _standardise(numbers, self.centre, self.spread, start, self._series.z, self._past.columns, padding)
         if usual is not None:
             self._series.usual[start : start + len(usual), : self.d] = (usual - self.centre) / self.spread
+
+    def _mirror_start(self, size: int) -> None:
+        """Zeros before the first record would match a noisy stream better than any real stretch does."""
+        columns, padding = self._past.columns, self._lags + NEAREST_LAG
+        length = min(SETTLING, padding)
+        columns[:, padding - length : padding] = columns[:, padding + np.arange(length)[::-1] % size]
 
     def _match_again(self, matches: np.ndarray, members: np.ndarray) -> None:
         """Fill in `matches` about as they would have been on arrival, against a context that grows by refreshes."""

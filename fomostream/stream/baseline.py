@@ -10,7 +10,7 @@ from fomostream.model.scorer import Model
 from fomostream.settings import Settings
 from fomostream.signals.timeline import REFRESH_EVERY
 from fomostream.stream import admission
-from fomostream.stream.calibration import Calibration, softplus
+from fomostream.stream.calibration import Calibration, levelled, softplus
 from fomostream.stream.context import Context, Position, Reading
 from fomostream.stream.feedback import Feedback
 from fomostream.stream.overrides import Overrides
@@ -89,7 +89,7 @@ class Baseline:
         reservoir = self.reservoir
         normal = reservoir.where(Status.ADMITTED)
         normal = normal[~np.isnan(reservoir.logits[normal])]
-        logits = reservoir.logits[normal]
+        logits = levelled(reservoir.logits[normal], self.context.median_logit)
         self.overrides = Overrides(self.feedback, float(logits.std()))
         if self.feedback:
             logits = self.overrides.boosted(logits, self._measured(normal))

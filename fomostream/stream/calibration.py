@@ -14,6 +14,8 @@ FLATTEST_TAIL = 0.25
 APART = 8
 # A new context can shift the logit of a row that keeps repeating past all of its earlier ones. It gets at least this.
 USUAL_P_VALUE = 0.1
+# Logits are levelled in stretches of this many. The level of a context is known to about the second.
+STRETCH, LEVEL_ERROR = 512, 0.25
 
 
 class Calibration:
@@ -47,6 +49,12 @@ class Calibration:
             grid = low + step * np.arange(1, 257) / 256
             low, step = grid[np.argmax(self.p_values(grid) <= max(p_value, 1e-300))] - step / 256, step / 256
         return float(low + step)
+
+
+def levelled(logits: np.ndarray, median: float) -> np.ndarray:
+    """Earlier contexts may have scored everything lower than the present one, which gives its own rows this `median`."""
+    stretches = np.array_split(logits, len(logits) // STRETCH + 1)
+    return np.concatenate([each + max(median - LEVEL_ERROR - np.sort(each)[len(each) // 2], 0) for each in stretches])
 
 
 @compiled

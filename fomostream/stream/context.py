@@ -83,7 +83,7 @@ class Context:
             self.weighing = model.gates.encode(timeline.traits, self.table_traits)
             logits = self._weigh(timeline, timeline.replay(self.tabled[sample]), logits)
         self.start = Position(measured.after, timeline.start if timeline else None)
-        self.usual_logit = _median_and_high(logits)[1]
+        self.median_logit, self.usual_logit = _median_and_high(logits)
 
     def read(self, rows: np.ndarray, position: Position) -> Reading:
         """For raw `rows`, as the records that come at `position`."""
