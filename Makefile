@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/fomostream demo
 
+# The kernels are compiled first, or each process would do it. Kafka's tests mostly wait, so the others run beside them.
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/python -c "from fomostream.stream.preload import *; preload_kernels(Settings())"
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -15,6 +15,14 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share the broker stay in one process."""
+    for item in items:
+        if item.path.parent.name == "kafka":
+            item.add_marker(pytest.mark.xdist_group("kafka"))
+
+
 def require(*programs):
     """Skip without these programs, except in CI."""
     if missing := [program for program in programs if not shutil.which(program)]:

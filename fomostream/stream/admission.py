@@ -13,12 +13,12 @@ from fomostream.stream.reservoir import Reservoir, Status
 WAIT = 16
 # A p-value is suspicious if fewer than this many of the reservoir's records should have it, and it is under FLAGGABLE.
 SUSPICIOUS_RECORDS, FLAGGABLE = 16, 0.05
-# An episode that goes on for this many records is drift, as far as the network takes them for normal: under this logit.
-LASTING, HARMLESS = 300, 0.0
 # A record's surprise is the log of by how much its p-value is under that. A window with this much is in an episode.
 EPISODE_SURPRISE = 30.0
 # An episode is over after this many records outside it. Repeats that come sooner are the same occasion.
 CALM = 32
+# An episode that goes on for this many records is drift, as far as the network takes them for normal: under this logit.
+LASTING, HARMLESS = 2 * CALM, 0.0
 # However long an episode was, this many of its records count towards calibration.
 COUNTED = 16
 # Drift is too many p-values under this level.

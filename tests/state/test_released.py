@@ -19,7 +19,7 @@ def test_a_folder_of_format_1_goes_on_scoring(run, tmp_path):
     shutil.copy(FIXTURES / "state-1.safetensors", tmp_path / "state" / "state.safetensors")
     options = "--state", tmp_path / "state", "--key", "pump", "--warmup", 200, "--feedback-column", "verdict"
     content = "pump,heat,mode,verdict\na,20,on,\na,40,on,\na,0,on,\na,20,jam,\nb,50,on,\nb,50,on,\n"
-    rows = run(content, *options).rows()
+    rows = run(content, *options, "--alpha", 0.001).rows()
     assert [row["is_outlier"] for row in rows] == ["0", "0", "1", "1", "", "0"]
     assert "mode=jam (expected o" in rows[3]["reason"]
     assert run("pump,heat,mode,verdict\nb,20,on,\n", *options).rows()[0]["is_outlier"] == "1"

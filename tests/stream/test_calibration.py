@@ -37,7 +37,15 @@ def daily(rng, period, drift=0.0):
     ],
 )
 def test_clean_streams_are_flagged_at_about_alpha(rng, make):
-    assert 0.003 < flags(make(rng))[256:].mean() < 0.03
+    assert 0.003 < flags(make(rng))[256:].mean() < 0.02
+
+
+@pytest.mark.parametrize("kind", ["cycle", "noise"])
+def test_p_values_hold_while_the_stream_s_start_leaves_the_context(rng, kind):
+    p_values = stream(daily(rng, 288) if kind == "cycle" else rng.normal(size=(16_000, 8))).p_values[6000:]
+    for part in np.array_split(p_values, 3):
+        assert np.mean(part <= 0.01) < 0.02
+        assert 0.1 < np.mean(part <= 0.2) < 0.35
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from fomostream.settings import Settings
-from fomostream.stream.engine import Engine
+from fomostream.settings import Routing, Settings
+from fomostream.stream.batch import Batch
+from fomostream.stream.keyed import Streams
 from fomostream.stream.preload import preload_kernels
 from tests.helpers import DAY, office, records, timed
 
@@ -22,7 +23,7 @@ def kernels_after_preloading_and_after_a_stream():
     rows = np.random.default_rng(1).normal(size=(4000, 8))
     rows[:, :4] = rows[:, :4].cumsum(axis=0)
     rows[::500] += 100
-    Engine(Settings()).process(records(rows))
+    Streams(Settings(), Routing()).process(Batch(records(rows), None, {}))
     seconds = np.arange(0, 30 * DAY, 900)
     timed(seconds, load=office(seconds), total=np.arange(len(seconds)) ** 2, settings={"timezone": "Asia/Tokyo"})
     return preloaded, loaded_kernels()
