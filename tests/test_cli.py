@@ -146,7 +146,7 @@ def test_a_pipe_serves_metrics_and_probes(rng):
     port = free_port()
     with subprocess.Popen([*FOMOSTREAM, "run", "--metrics-port", str(port)], **PIPES) as process:
         process.stdin.write(as_csv(np.r_[rng.normal(size=(299, 2)), [[50, 0]]]) + "oops\n")
-        flagged = sum(",1," in process.stdout.readline() for _ in range(302))
+        flagged = sum(",1,c" in process.stdout.readline() for _ in range(302))
         wait_for(
             lambda: metric(port, "fomostream_context_fill_ratio") and metric(port, "fomostream_records_total") == 301
         )

@@ -37,9 +37,11 @@ def test_an_install_runs_the_demo_from_outside_the_checkout(tmp_path, source):
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
     where = subprocess.check_output([sys.executable, "-c", "import fomostream; print(fomostream.__file__)"], **outside)
     assert where.startswith(str(site))
-    # Kernels take a minute to compile, so one install shows that they run.
-    if source is from_git:
-        assert {path.name for path in site.rglob("*.*")} >= {"default.safetensors", "page.html"}
-        return
+    # Kernels take a minute to compile. Numba takes those of the checkout if their sources look the same.
+    for path in (ROOT / "fomostream").rglob("*"):
+        if (installed := site / path.relative_to(ROOT)).suffix == ".py":
+            shutil.copystat(path, installed)
+        elif path.name == "__pycache__":
+            shutil.copytree(path, installed, ignore=shutil.ignore_patterns("*.pyc"), dirs_exist_ok=True)
     assert "pump-03" in subprocess.check_output([site / "bin" / "fomostream", "demo"], **outside)
     assert (tmp_path / "demo.html").exists()

@@ -17,9 +17,6 @@ from fomostream.stream.overrides import Overrides
 from fomostream.stream.reservoir import Reservoir, Status
 from fomostream.stream.verdicts import Verdicts
 
-# Of the members that have no logit from their arrival, this many of the latest are scored for calibration.
-RESCORED_ROWS = 2048
-
 
 class Assessment(NamedTuple):
     """Some consecutive records, scored but not yet learned. Scores and p-values are NaN for those in warm-up."""
@@ -44,8 +41,8 @@ class Baseline:
             if self.context.timeline:
                 # What a row scored without time evidence, while the context was tiny, says nothing of scores to come.
                 reservoir.logits[untimed] = np.nan
-            latest = self.context.members[-RESCORED_ROWS:]
-            if len(unscored := latest[np.isnan(reservoir.logits[latest])]):
+            members = self.context.members
+            if len(unscored := members[np.isnan(reservoir.logits[members])]):
                 reservoir.logits[unscored] = self.context.reread(unscored)
             self._calibrate()
 

@@ -16,7 +16,7 @@ PACED_RECORDS = 64
 def review_timing(reservoir: Reservoir, verdicts: Verdicts, settings: Settings) -> bool:
     """Bring the reservoir's timing up to its last row. Return whether a column is now read another way."""
     timing, names, rows = reservoir.timing, reservoir.names, reservoir.rows
-    counters, seasonal = set(timing.counters), timing.seasonal
+    counters, seasonal, weekly = set(timing.counters), timing.seasonal, timing.knows_weeks
     timing.find_clock(names, rows, settings)
     timing.find_counters(names, rows, settings)
     verdicts.forget([names[name] for name in counters ^ set(timing.counters) if name in names])
@@ -30,7 +30,7 @@ def review_timing(reservoir: Reservoir, verdicts: Verdicts, settings: Settings) 
         if times and timing.began is None:
             timing.began = float(times.now[0])
         timing.warming = bool(timing.in_warm_up(times.now[-1], settings.warmup)) if times else len(rows) < WARMUP
-    return (counters, seasonal) != (set(timing.counters), timing.seasonal)
+    return (counters, seasonal, weekly) != (set(timing.counters), timing.seasonal, timing.knows_weeks)
 
 
 def records_in(span: timedelta, reservoir: Reservoir, start: int) -> int | None:

@@ -12,7 +12,7 @@ from fomostream.schema.clock import Clock, instants_of
 from fomostream.schema.counters import is_counter
 from fomostream.schema.roles import EPOCH_RANGE, JUDGED_ROWS, Role, is_epoch_clock, is_listed, is_wanted
 from fomostream.settings import NONE, Settings
-from fomostream.signals.calendar import SHORTEST_PAST, Calendar
+from fomostream.signals.calendar import HABIT, SHORTEST_PAST, Calendar
 from fomostream.signals.profile import Profile
 
 # A column's calendar is used from the first of these skills on, and until it falls under the second.
@@ -94,6 +94,10 @@ class Timing:
             ]
         changed = set(before) ^ set(self.counters)
         self.profile.keep_columns([name for name in self.profile.names if name not in changed])
+
+    @property
+    def knows_weeks(self) -> bool:
+        return bool(self.seasonal and np.ptp(self.profile.times) >= HABIT)
 
     def learn(self, names: dict[str, int], walls: np.ndarray, rows: np.ndarray, settings: Settings) -> None:
         """Take new `rows`, with rates for their counters, into the profile. Once a day, try its calendar."""

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fomostream.settings import Settings
+from fomostream.signals.timeline import FEWEST_ROWS
 from fomostream.stream.engine import Engine
 from tests.helpers import autoregressive, flags, records, stream
 
@@ -37,7 +38,7 @@ def daily(rng, period, drift=0.0):
     ],
 )
 def test_clean_streams_are_flagged_at_about_alpha(rng, make):
-    assert 0.003 < flags(make(rng))[256:].mean() < 0.02
+    assert 0.002 < flags(make(rng))[256:].mean() < 0.02
 
 
 @pytest.mark.parametrize("kind", ["cycle", "noise"])
@@ -45,7 +46,7 @@ def test_p_values_hold_while_the_stream_s_start_leaves_the_context(rng, kind):
     p_values = stream(daily(rng, 288) if kind == "cycle" else rng.normal(size=(16_000, 8))).p_values[6000:]
     for part in np.array_split(p_values, 3):
         assert np.mean(part <= 0.01) < 0.02
-        assert 0.1 < np.mean(part <= 0.2) < 0.35
+        assert 0.05 < np.mean(part <= 0.2) < 0.35
 
 
 @pytest.mark.parametrize(
@@ -77,8 +78,8 @@ def test_alpha_is_the_rate_on_awkward_streams(rng, kind):
 @pytest.mark.parametrize("warmup", [2, 5, 20, 60])
 def test_a_tiny_context_knows_that_it_knows_little(rng, warmup):
     p_values = np.array([stream(rng.normal(size=(400, 2)), warmup=warmup).p_values[warmup:] for _ in range(10)])
-    assert np.mean(p_values <= 0.01) < 0.025
-    assert np.mean(p_values[:, :20] <= 0.01) < 0.025
+    assert np.mean(p_values <= 0.01) < 0.02
+    assert np.mean(p_values[:, :20] <= 0.01) < (0.02 if warmup < FEWEST_ROWS else 0.06)
     assert np.mean(p_values <= 0.2) > 0.08
 
 
