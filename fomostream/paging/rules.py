@@ -18,8 +18,8 @@ from fomostream.stream.results import Cause, Symptom
 ONSET, SPAN = 25.0, 3.0
 # By default that N is this, and scores count as they do for any N up to the second.
 DEFAULT_EVERY, SCORES_EVERY = 300_000, 8_000
-# A score counts from the first, at a p-value of at most the second. It takes three such records to open an incident.
-SEVERE, UNUSUAL, MOST_SEVERITY = 1.0, 0.05, 0.4
+# A score counts from the first, at a p-value of at most the second. It takes two such records to open an incident.
+SEVERE, UNUSUAL, MOST_SEVERITY = 1.1, 0.05, 0.5
 # What a record weighs for a first-time gap or category, and for keeping an incident open at a p-value of LINGERING.
 NOVEL_WEIGHT, LINGERING_WEIGHT, LINGERING = 0.1, 0.2, 0.005
 # A column is to blame by its own evidence from this many squared standard deviations on.
@@ -45,7 +45,7 @@ class Rules:
         records = (every.total_seconds() / pace if pace > 0 else None) if isinstance(every, timedelta) else every
         strictness = math.log(max((records or 0) / SCORES_EVERY, 1))
         rarity = math.log(ONSET / (records or DEFAULT_EVERY) / p_value) / SPAN
-        severity = min((score - SEVERE * (1 + 3 * strictness)) / 2, MOST_SEVERITY) * (p_value <= UNUSUAL)
+        severity = min(score - SEVERE * (1 + 3 * strictness), MOST_SEVERITY) * (p_value <= UNUSUAL)
         novelty = NOVEL_WEIGHT * math.exp(-strictness) * (p_value <= NOVEL_P_VALUE)
         return max(rarity, severity, novelty, LINGERING_WEIGHT * (is_open and p_value <= LINGERING))
 

@@ -52,7 +52,7 @@ class Calibration:
 
 
 def levelled(logits: np.ndarray, median: float) -> np.ndarray:
-    """Earlier contexts may have scored everything lower than the present one, which gives its own rows this `median`."""
+    """Earlier contexts may have scored everything lower than the present one, whose own rows have this `median`."""
     stretches = np.array_split(logits, len(logits) // STRETCH + 1)
     return np.concatenate([each + max(median - LEVEL_ERROR - np.sort(each)[len(each) // 2], 0) for each in stretches])
 
