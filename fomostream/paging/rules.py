@@ -44,7 +44,8 @@ class Rules:
         every = self.every
         records = (every.total_seconds() / pace if pace > 0 else None) if isinstance(every, timedelta) else every
         strictness = math.log(max((records or 0) / SCORES_EVERY, 1))
-        rarity = math.log(ONSET / (records or DEFAULT_EVERY) / p_value) / SPAN
+        # A p-value past the context's size is extrapolated, and for heavy tails too small. So more is asked of it.
+        rarity = (math.log(ONSET / (records or DEFAULT_EVERY) / p_value) - strictness / 2) / SPAN
         severity = min(score - SEVERE * (1 + 3 * strictness), MOST_SEVERITY) * (p_value <= UNUSUAL)
         novelty = NOVEL_WEIGHT * math.exp(-strictness) * (p_value <= NOVEL_P_VALUE)
         return max(rarity, severity, novelty, LINGERING_WEIGHT * (is_open and p_value <= LINGERING))
