@@ -46,7 +46,7 @@ def paging(labels: np.ndarray, start: int, spans: list[Span]) -> dict[str, float
     normal[:start] = False
     for first, opened, last in spans:
         alarmed[opened : max(last, opened) + 1] = True
-        false += normal[first : max(last, opened) + 1].all()
+        false += int(normal[first : max(last, opened) + 1].all())
     paged = np.mean([alarmed[start + begin : start + stop + NEAR].any() for begin, stop in faults(labels[start:])])
     return {"paged": paged, "false": false, "normal": normal.sum(), "alarmed": alarmed[normal].mean()}
 
