@@ -17,7 +17,7 @@ from fomostream.paging.outliers import QUIET
 from fomostream.settings import WARMUP
 
 SENSITIVITIES = (1000, None, 1_000_000)
-FOREST_THRESHOLDS = np.arange(1, 6, 0.05)
+FOREST_THRESHOLDS = np.arange(1, 15, 0.05)
 STEADY_RECORDS = 500_000
 
 
@@ -55,7 +55,8 @@ def suite(folder: Path) -> pd.DataFrame:
     by_source["false in 10,000"] = 10_000 * by_source.pop("false") / by_source.pop("normal")
     table = by_source.groupby("detector").mean()
     ours, forest = table.filter(like="fomostream", axis=0), table.filter(like="forest", axis=0)
-    rivals = [forest.paged[forest["false in 10,000"] <= rate].idxmax() for rate in ours["false in 10,000"]]
+    rates = ours["false in 10,000"].clip(forest["false in 10,000"].min())
+    rivals = [forest.paged[forest["false in 10,000"] <= rate].idxmax() for rate in rates]
     return table.loc[[name for pair in zip(ours.index, rivals, strict=True) for name in pair]]
 
 
