@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fomostream.compiled.threads import beside, in_parts
+from fomostream.model.kernels.copies import resent
 from fomostream.model.kernels.gating import weigh
 from fomostream.model.scorer import Model, Scorer
 from fomostream.schema.features import Features
@@ -73,6 +74,9 @@ class Context:
             # A new record is hundreds of records from the newest member, so a member must not lean on those near it.
             gap = min(len(self.tabled) // 8, REFRESH_EVERY // 2) * min(len(self.tabled), TABLE_ROWS) // len(self.tabled)
             self.tabled = evenly(self.tabled, TABLE_ROWS)
+        elif len(self.tabled) >= FEWEST_ROWS:
+            # Rows that came twice are each other's neighbours, and would make all the others look lonely.
+            self.tabled = np.delete(self.tabled, resent(self.features.table(rows[self.tabled]).features))
         self.scorer = Scorer(model, self.features.table(rows[self.tabled]).features, gap, settings.seed)
         sample = evenly(np.arange(len(self.tabled)), SAMPLED_LOGITS)
         logits = self.scorer.member_logits(sample)

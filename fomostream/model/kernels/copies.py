@@ -6,6 +6,9 @@ import numpy as np
 
 from fomostream.compiled.compiler import compiled
 
+# Chance makes fewer equal pairs than this for each larger group, unless it makes hardly any.
+PAIRS_FOR_A_GROUP = 50
+
 
 class Originals(NamedTuple):
     """The context rows that have no equal there."""
@@ -20,6 +23,15 @@ def find_originals(context: np.ndarray) -> Originals:
     differs = np.r_[True, np.diff(hashes[order]) != 0, True]
     alone = order[differs[:-1] & differs[1:]]
     return Originals(hashes[alone], alone)
+
+
+def resent(context: np.ndarray) -> np.ndarray:
+    """The later row of each equal pair, unless rows repeat by themselves, which would make larger groups too."""
+    hashes = _hashes(context)
+    counts = np.unique(hashes, return_counts=True)[1]
+    if np.count_nonzero(counts == 2) <= PAIRS_FOR_A_GROUP * np.count_nonzero(counts > 2):
+        return np.arange(0)
+    return np.argsort(hashes, kind="stable")[counts.cumsum()[counts == 2] - 1]
 
 
 @compiled
