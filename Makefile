@@ -19,12 +19,7 @@ lint: .venv/installed
 benchmark-setup: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[benchmark]"
 
-# Numba notices a change to a kernel's own file, but not to the files that it calls into.
-.venv/installed: .venv/dependencies $(wildcard fomostream/evidence.py $(addprefix fomostream/,compiled/*.py model/*.py model/kernels/*.py paging/*.py schema/*.py signals/*.py))
-	find fomostream -name '*.nb[ic]' -delete
-	touch $@
-
-.venv/dependencies: pyproject.toml
+.venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@

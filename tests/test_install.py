@@ -37,11 +37,38 @@ def test_an_install_runs_the_demo_from_outside_the_checkout(tmp_path, source):
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
     where = subprocess.check_output([sys.executable, "-c", "import fomostream; print(fomostream.__file__)"], **outside)
     assert where.startswith(str(site))
-    # Kernels take a minute to compile. Numba takes those of the checkout if their sources look the same.
-    for path in (ROOT / "fomostream").rglob("*"):
-        if (installed := site / path.relative_to(ROOT)).suffix == ".py":
-            shutil.copystat(path, installed)
-        elif path.name == "__pycache__":
-            shutil.copytree(path, installed, ignore=shutil.ignore_patterns("*.pyc"), dirs_exist_ok=True)
+    # Kernels take a minute to compile. Numba takes those of the checkout, since their sources are the same.
+    for path in (ROOT / "fomostream").rglob("__pycache__"):
+        shutil.copytree(path, site / path.relative_to(ROOT), ignore=shutil.ignore_patterns("*.pyc"), dirs_exist_ok=True)
     assert "pump-03" in subprocess.check_output([site / "bin" / "fomostream", "demo"], **outside)
     assert (tmp_path / "demo.html").exists()
+
+
+@pytest.fixture
+def copy(tmp_path):
+    """An install that has compiled nothing."""
+    return shutil.copytree(ROOT / "fomostream", tmp_path / "fomostream", ignore=shutil.ignore_patterns("__pycache__"))
+
+
+def run_a_kernel(copy, **environment):
+    """What it makes of 1e50, and whether it came from the cache. It reads a constant from another file."""
+    code = (
+        "import numpy; from fomostream.schema.features import _numbers as kernel;"
+        "print(kernel(numpy.array([[1e50]]), numpy.array([0])).item(), bool(kernel.stats.cache_hits))"
+    )
+    environment = os.environ | {"PYTHONPATH": str(copy.parent), "NUMBA_CACHE_DIR": ""} | environment
+    return subprocess.check_output([sys.executable, "-c", code], cwd=copy.parent, env=environment, text=True).split()
+
+
+def test_an_upgrade_compiles_again_the_kernels_that_import_a_changed_file(copy):
+    assert [run_a_kernel(copy), run_a_kernel(copy)] == [["1e+50", "False"], ["1e+50", "True"]]
+    changed = copy / "schema" / "cells.py"
+    changed.write_text(changed.read_text().replace("LARGEST = 1e100", "LARGEST = 1e10"))
+    assert run_a_kernel(copy) == ["nan", "False"]
+
+
+def test_kernels_run_where_no_folder_can_be_written(copy):
+    # Permissions do not stop root, but a file in a folder's place does.
+    for package in list(copy.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()
+    assert run_a_kernel(copy, HOME=os.devnull, XDG_CACHE_HOME=os.devnull) == ["1e+50", "False"]

@@ -1,19 +1,33 @@
 """How kernels are compiled: once, into a cache on disk, and without the GIL."""
 
 import logging
+import os
+from collections.abc import Callable
 from typing import Any
 
 import numba
 from numba.core import event
+
+from fomostream.compiled.cache import KernelCache
 
 log = logging.getLogger(__name__)
 
 # Untyped, since Numba's annotations lack some of its options.
 _njit: Any = numba.njit
 
-compiled = _njit(cache=True, nogil=True, error_model="numpy")
+
+def _cached(**options: Any) -> Any:
+    def decorate(function: Callable[..., Any]) -> Any:
+        kernel = _njit(function, nogil=True, error_model="numpy", **options)
+        kernel._cache = KernelCache(function)
+        return kernel
+
+    return decorate
+
+
+compiled = _cached()
 # For kernels that make no array. They skip the counting of references, which can cost more than their work.
-in_place = _njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+in_place = _cached(_nrt=False)
 # For the small steps of a kernel, whose calls would cost more than they do.
 inlined = _njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 
@@ -24,9 +38,11 @@ class _Notice(event.Listener):
     given = False
 
     def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("fomostream"):
-            self.given = True
-            log.info("compiling the kernels for this processor; later runs start at once")
+        kernel = started.data["dispatcher"]
+        if not self.given and isinstance(kernel._cache, KernelCache):
+            self.given, kept = True, os.access(kernel._cache.cache_path, os.W_OK)
+            later = "later runs start at once" if kept else "to keep them, set NUMBA_CACHE_DIR to a writable folder"
+            log.info(f"compiling the kernels for this processor; {later}")
 
     def on_end(self, ended: Any) -> None:
         """Nothing to add."""
