@@ -20,7 +20,8 @@ from benchmarks.broker import Broker, free_port
 from benchmarks.options import show
 from benchmarks.workloads import FOMOSTREAM, cost, sensors
 from fomostream.io.kafka.cluster import Cluster
-from fomostream.io.kafka.worker import BATCH_RECORDS, POLL_MS
+from fomostream.io.kafka.partitions import BATCH_RECORDS, POLL_MS
+from fomostream.io.kafka.topics import prepare_topics
 
 RECORDS, STEADY_RATE, STEADY_SECONDS, IDLE_SECONDS = 200_000, 1000, 30, 20
 
@@ -29,7 +30,8 @@ def new_topic(servers: str, name: str) -> Cluster:
     with closing(KafkaAdminClient(bootstrap_servers=servers)) as admin:
         admin.create_topics({name: {"num_partitions": 1}}, wait_for_metadata=True)
     cluster = Cluster(servers, name, f"{name}.scores", f"fomostream.{name}", f"{name}.incidents")
-    cluster.prepare_topics()
+    with closing(cluster.admin()) as admin:
+        prepare_topics(cluster, admin)
     return cluster
 
 

@@ -11,6 +11,7 @@ from fomostream.frames import from_table, names_of
 from fomostream.io.incident_lines import fields
 from fomostream.io.names import NameCheck
 from fomostream.paging.incident import Line
+from fomostream.schema.keys import read_keys
 from fomostream.settings import Routing, Settings, read_span
 from fomostream.stream.batch import Batch
 from fomostream.stream.keyed import Streams
@@ -72,8 +73,9 @@ def incidents(frame: pd.DataFrame, key: str | None = None, **options: Any) -> pd
 def _batch(frame: pd.DataFrame, key: str | None) -> Batch:
     if key is None or key not in frame:
         return Batch(from_table(frame), None, {})
-    rejected = {row: "it has no key" for row, missing in enumerate(frame[key].isna()) if missing}
-    return Batch(from_table(frame), [str(cell) for cell in frame[key]], rejected)
+    rejected: dict[int, str] = {}
+    keys = read_keys(str(key), frame[key].astype(object).where(frame[key].notna(), ""), rejected)
+    return Batch(from_table(frame), keys, rejected)
 
 
 def _settings(options: dict[str, Any]) -> Settings:

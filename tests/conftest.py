@@ -11,16 +11,19 @@ from hypothesis import settings
 
 from fomostream.cli import main
 
+# These restart their broker or bring their own, so they can run beside the other Kafka tests.
+RESTARTING = ("test_alerts.py", "test_chaos.py", "test_security.py", "test_transactions.py")
+
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share the broker stay in one process."""
+    """Tests that share a broker stay in one process."""
     for item in items:
         if item.path.parent.name == "kafka":
-            item.add_marker(pytest.mark.xdist_group("kafka"))
+            item.add_marker(pytest.mark.xdist_group("restarts" if item.path.name in RESTARTING else "kafka"))
 
 
 def require(*programs):

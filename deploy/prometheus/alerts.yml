@@ -74,6 +74,19 @@ groups:
           summary: "{{ $labels.job }} has rejected records in the last 10 minutes."
           runbook: Rejected records are in the output with their cause in the reason field. Fix the producer, or raise --max-keys.
 
+      - alert: FomostreamRecordsSkipped
+        # A worker that starts behind retention has counted them before its first scrape.
+        expr: |
+          sum by (job) (
+            increase(fomostream_skipped_records_total[10m]) > 0
+            or fomostream_skipped_records_total unless fomostream_skipped_records_total offset 10m
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Records of {{ $labels.job }} were deleted before they could be scored."
+          runbook: The worker's log has their offsets. Keep the input topic longer, or add workers.
+
       - alert: FomostreamStuckInWarmup
         expr: |
           sum by (job) (fomostream_warming_keys) > 0.5 * sum by (job) (fomostream_keys)

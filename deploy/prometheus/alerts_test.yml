@@ -234,3 +234,22 @@ tests:
       exp_annotations:
         summary: A fomostream worker is not answering, or none can be found.
         runbook: The last line of the worker's log names the cause. Other workers in its group take over its partitions.
+- name: records skipped before the first scrape fire for a while
+  interval: 1m
+  input_series:
+  - series: fomostream_skipped_records_total{job="fomostream", instance="a"}
+    values: 70x30
+  - series: fomostream_skipped_records_total{job="fomostream-calm", instance="b"}
+    values: 0x30
+  alert_rule_test:
+  - eval_time: 2m
+    alertname: FomostreamRecordsSkipped
+    exp_alerts:
+    - exp_labels:
+        job: fomostream
+        severity: warning
+      exp_annotations:
+        summary: Records of fomostream were deleted before they could be scored.
+        runbook: The worker's log has their offsets. Keep the input topic longer, or add workers.
+  - eval_time: 20m
+    alertname: FomostreamRecordsSkipped

@@ -1,6 +1,5 @@
 """The command line. Commands import the engine only when they run, so that `--help` is instant."""
 
-import logging
 import os
 import sys
 from typing import Any
@@ -11,6 +10,7 @@ from fomostream.cli.backtest import backtest
 from fomostream.cli.demo import demo
 from fomostream.cli.report import report
 from fomostream.cli.run import run
+from fomostream.cli.terminal import log_to_stderr, printable
 from fomostream.cli.verdict import verdict
 from fomostream.errors import InputError
 
@@ -27,15 +27,11 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             context.exit(130)
         except (InputError, OSError) as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(printable(str(error))) from None
 
 
 @click.group(cls=_Commands, commands=[run, backtest, report, verdict, demo])
 @click.version_option(package_name="fomostream")
 def main() -> None:
     """Outlier scores and incidents for streams: no labels, no training, no tuning."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("fomostream: %(message)s"))
-    log = logging.getLogger("fomostream")
-    log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.INFO)
+    log_to_stderr()

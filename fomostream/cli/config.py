@@ -66,7 +66,7 @@ def load_config(context: click.Context, parameter: click.Parameter, path: Path |
         context.default_map[name] = texts if known[name].multiple else ",".join(texts)
 
 
-def kafka_options(context: click.Context, allowed: dict[str, type]) -> dict[str, Any]:
+def kafka_options(context: click.Context, allowed: dict[str, type | list[str]]) -> dict[str, Any]:
     """From the file's `[kafka]` table and FOMOSTREAM_KAFKA_*. There are no flags, so secrets stay out of `ps`."""
     prefix = "FOMOSTREAM_KAFKA_"
     given = context.meta.get("kafka", {})
@@ -76,8 +76,11 @@ def kafka_options(context: click.Context, allowed: dict[str, type]) -> dict[str,
         raise click.UsageError(f"the Kafka option {name!r} is not one of: {', '.join(allowed)}")
     options = {}
     for name, value in given.items():
+        kind = allowed[name]
+        reader = click.Choice(kind, case_sensitive=False) if isinstance(kind, list) else click.types.convert_type(kind)
         try:
-            options[name] = click.types.convert_type(allowed[name]).convert(value, None, context)
+            options[name] = reader.convert(value, None, context)
         except click.BadParameter:
-            raise click.UsageError(f"the Kafka option {name} must be of type {allowed[name].__name__}") from None
+            wanted = f"one of {', '.join(kind)}" if isinstance(kind, list) else f"of type {kind.__name__}"
+            raise click.UsageError(f"the Kafka option {name} must be {wanted}") from None
     return options

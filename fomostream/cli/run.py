@@ -9,6 +9,7 @@ import click
 
 from fomostream.cli import options as shared
 from fomostream.cli.config import option
+from fomostream.errors import InputError
 from fomostream.settings import KAFKA_TIME
 
 log = logging.getLogger(__name__)
@@ -56,8 +57,10 @@ def run(file: str, **options: Any) -> None:
             from fomostream.io.pipe import Pipe
             from fomostream.state.folder import StateFolder
 
-            streams = new_streams()
-            state = options["state"] and stack.enter_context(StateFolder(options["state"], streams))
+            if sys.stdout is None:
+                raise InputError("stdout is closed. To do without the scores, send them to /dev/null")
+            state = options["state"] and stack.enter_context(StateFolder(options["state"], new_streams))
+            streams = state.streams if state else new_streams()
             source = stack.enter_context(click.open_file(file, "rb"))
             if source.isatty():
                 log.info("reading from the terminal: type CSV with a header, or JSON Lines, and end with Ctrl-D")

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from numba.core import caching
 
@@ -13,7 +13,7 @@ _PACKAGE = Path(__file__).parent.parent
 _IMPORT = re.compile(rb"(?m)^from fomostream\.?([\w.]*) import (\([^)]*|.*)")
 
 
-def _locator(base: type, read_only: bool = False) -> type:
+def _locator(base: type, read_only: bool = False) -> Any:
     class Locator(base):
         """Numba looks at a kernel's own file alone, though the kernels and constants that it imports are built in."""
 
@@ -27,20 +27,24 @@ def _locator(base: type, read_only: bool = False) -> type:
     return Locator
 
 
-class _Folders(caching.CompileResultCacheImpl):
-    """The first that can be written. Failing all, one that may hold the kernels already, as an image's does."""
+# The first folder that can be written. Failing all, one that may hold the kernels already, as an image's does.
+_LOCATORS = [
+    *map(_locator, (caching.UserProvidedCacheLocator, caching.InTreeCacheLocator, caching.UserWideCacheLocator)),
+    _locator(caching.UserProvidedCacheLocator, read_only=True),
+    _locator(caching.InTreeCacheLocator, read_only=True),
+]
 
-    _locator_classes: ClassVar = [
-        *map(_locator, (caching.UserProvidedCacheLocator, caching.InTreeCacheLocator, caching.UserWideCacheLocator)),
-        _locator(caching.UserProvidedCacheLocator, read_only=True),
-        _locator(caching.InTreeCacheLocator, read_only=True),
-    ]
+
+class _Files(caching.CompileResultCacheImpl):
+    """Names a kernel's files."""
+
+    _locator_classes = _LOCATORS
 
 
 class KernelCache(caching.FunctionCache):
     """Owned by a kernel. One that cannot be read or saved is compiled at each start."""
 
-    _impl_class = _Folders
+    _impl_class = _Files
 
     def _guard_against_spurious_io_errors(self) -> Any:
         return suppress(OSError)

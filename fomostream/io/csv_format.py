@@ -1,32 +1,42 @@
 """CSV in and out. A row is written out as the text that it came in as, so its cells cannot change."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
+from fomostream.errors import InputError
 from fomostream.io import decimals
-from fomostream.io.csv_layout import Layout
+from fomostream.io.csv_layout import SAMPLE_LINES, Layout
 from fomostream.io.csv_rows import RowSplitter
+from fomostream.io.dialect import Dialect
 from fomostream.io.fields import ADDED, Parsed, free_prefix
 from fomostream.io.lines import decode, encode
 from fomostream.io.reasons import reason
 from fomostream.schema import cells as cell_encoding
+from fomostream.schema.keys import read_keys
+from fomostream.schema.roles import listing
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
 log = logging.getLogger(__name__)
 
+# In one batch.
+MOST_CELLS = 2**20
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class CsvFormat:
     """Parses and renders one CSV input."""
 
-    def __init__(self, layout: Layout, head: list[bytes], decimal: str | None, key: str | None) -> None:
+    def __init__(self, layout: Layout, head: list[bytes], dialect: Dialect, key: str | None) -> None:
         """`head` is the input's first lines. `parse` takes those after the header."""
-        self.delimiter, self.decimal, self.key = layout.delimiter, decimal, key
+        self.delimiter, self.dialect, self.key = layout.delimiter, dialect, key
+        # Up to this line, a cell in doubt says more of the file than of its row.
+        self._first_lines = 0 if dialect.header else SAMPLE_LINES
+        dialect.is_json, dialect.delimiter, dialect.header = False, layout.delimiter, layout.header
+        dialect.has_subheadings |= bool(layout.subheadings)
         self.newline = "\r\n" if head[layout.header_lines.start].endswith(b"\r\n") else "\n"
         self.rows = RowSplitter(layout, self.newline)
         self.names = distinct(self.rows.header)
@@ -34,24 +44,15 @@ class CsvFormat:
         added = [free_prefix(self.names) + field for field in ADDED]
         self.preamble = encode(self.delimiter.join([header_text or self.rows.join(self.names), *added]) + self.newline)
         if not layout.header_lines:
-            log.info(
-                f"the input has no header, so its columns are column_1 to {self.names[-1]} (--header overrides this)"
-            )
+            log.info(f"the input has no header, so its columns are {listing(self.names, 8)} (--header overrides this)")
         if any(line.strip() for line in head[: layout.header_lines.start]):
             log.info(f"taking what is above line {layout.header_lines.start + 1} for a title")
 
-    def parse(self, lines: list[bytes], ended: bool = False) -> Parsed:
-        texts, cells, line_numbers, rejected = self.rows.split(lines, ended)
-        width = len(self.names)
-        keys = [cell.strip() for cell in cells[self.names.index(self.key) :: width]] if self.key in self.names else None
-        records = self._encode(cells, line_numbers)
-        for row in np.flatnonzero(np.isnan(records.values[:, 0])).tolist():
-            if not "".join(cells[row * width : (row + 1) * width]).strip():
-                rejected.setdefault(row, "the row is empty")
-        for row, key in enumerate(keys or ()):
-            if not key:
-                rejected.setdefault(row, f"its key {self.key} is empty")
-        return Parsed(Batch(records, keys, rejected), texts, line_numbers)
+    def parse(self, lines: list[bytes], ended: bool = False) -> Iterator[Parsed]:
+        # A line that is cut short is filled up, so bytes do not bound the cells.
+        most = MOST_CELLS // len(self.names)
+        for start in range(0, len(lines) or 1, most):
+            yield self._parse(lines[start : start + most], ended and start + most >= len(lines))
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         texts, d, end = parsed.originals, self.delimiter, self.newline
@@ -67,19 +68,36 @@ class CsvFormat:
             lines[row] = f"{texts[row]}{d}rejected{d * 4}{self._text(f'line {parsed.line_numbers[row]}: {cause}')}{end}"
         return encode("".join(lines))
 
-    def _encode(self, cells: list[str], line_numbers: Sequence[int]) -> cell_encoding.Records:
-        width, unsettled = len(self.names), 0
-        if self.decimal is None and decimals.has_mark(cells):
+    def _parse(self, lines: list[bytes], ended: bool) -> Parsed:
+        texts, cells, line_numbers, rejected = self.rows.split(lines, ended)
+        width, keys = len(self.names), None
+        records = self._encode(cells, line_numbers, rejected)
+        for row in np.flatnonzero(np.isnan(records.values[:, 0])).tolist():
+            if not "".join(cells[row * width : (row + 1) * width]).strip():
+                rejected.setdefault(row, "the row is empty")
+        if self.key in self.names:
+            keys = read_keys(self.key, map(str.strip, cells[self.names.index(self.key) :: width]), rejected)
+        return Parsed(Batch(records, keys, rejected), texts, line_numbers)
+
+    def _encode(self, cells: list[str], line_numbers: Sequence[int], rejected: dict[int, str]) -> cell_encoding.Records:
+        width, unsettled, dialect = len(self.names), 0, self.dialect
+        if dialect.decimal is None and decimals.has_mark(cells):
             for unsettled, line in enumerate(line_numbers):
-                row = cells[unsettled * width : (unsettled + 1) * width]
-                if mark := decimals.settle(row, self.delimiter, line):
-                    self.decimal = mark
+                try:
+                    dialect.decimal = decimals.settle(
+                        cells[unsettled * width : (unsettled + 1) * width], self.delimiter
+                    )
+                except InputError as doubt:
+                    if line <= self._first_lines:
+                        raise InputError(f"line {line}: {doubt}") from None
+                    rejected.setdefault(unsettled, str(doubt))
+                if dialect.decimal:
                     break
-        if self.decimal == ",":
+        if dialect.decimal == ",":
             start = unsettled * width
             cells = cells[:start] + [decimals.to_point(cell, ",") if "." in cell else cell for cell in cells[start:]]
         return cell_encoding.encode(
-            self.names, cells, len(line_numbers), partial(decimals.to_point, decimal=self.decimal or ".")
+            self.names, cells, len(line_numbers), partial(decimals.to_point, decimal=dialect.decimal or ".")
         )
 
     def _text(self, text: str) -> str:

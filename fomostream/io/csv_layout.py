@@ -9,6 +9,7 @@ import numpy as np
 
 from fomostream.errors import InputError
 from fomostream.io.decimals import to_point
+from fomostream.io.dialect import Dialect
 from fomostream.io.lines import MAX_RECORD_BYTES
 from fomostream.schema.cells import MAX_COLUMNS, encode, is_text
 from fomostream.schema.stamps import UNDATED
@@ -88,6 +89,23 @@ def find_layout(lines: list[str], options: CsvOptions, ended: bool) -> Layout | 
             "if the commas are decimal, pass --delimiter ';'"
         )
     return _headless(delimiter, first)
+
+
+def resumed_layout(lines: list[str], options: CsvOptions, earlier: Dialect) -> Layout | None:
+    """If the input begins with the header of an earlier run, or with a row that fits under it."""
+    delimiter, header = earlier.delimiter, earlier.header
+    if delimiter is None or options.delimiter not in (None, delimiter):
+        return None
+    first = next(iter(read_rows(lines[:SAMPLE_LINES], delimiter)), None)
+    if first is None or len(first.cells) != len(header):
+        return None
+    if first.cells == header and options.header is not False:
+        # Text under it is an outage, unless this stream's files have units there.
+        return None if earlier.has_subheadings else Layout(delimiter, *first)
+    goes_on = _measured(first).any() and not (
+        options.header or _counts_up(first) or set(first.cells) & set(header) - {""}
+    )
+    return Layout(delimiter, header, first.lines[:0]) if goes_on else None
 
 
 def read_rows(lines: list[str], delimiter: str) -> list[_Row]:

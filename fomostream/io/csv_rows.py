@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fomostream.errors import InputError
 from fomostream.io.csv_layout import Layout
-from fomostream.io.lines import TOO_LONG, Oversized, decode, encode
+from fomostream.io.lines import Fragment, decode, encode
 
 # A quote that is still open after this many lines is taken for a stray one.
 MAX_RECORD_LINES = 100
@@ -44,7 +44,7 @@ class RowSplitter:
     def _split_plain(self, lines: list[bytes]) -> Rows | None:
         """Quickly, if every line is a whole row with no quotes."""
         data = b"".join(lines)
-        if b'"' in data or encode(max(self.header, key=len)) in data or Oversized in map(type, lines):
+        if b'"' in data or encode(max(self.header, key=len)) in data or set(map(type, lines)) != {bytes}:
             return None
         texts = decode(data).removesuffix(self.newline).split(self.newline)
         same_endings = data.endswith(b"\n") and data.count(b"\r") == len(lines) * (self.newline != "\n")
@@ -64,7 +64,7 @@ class RowSplitter:
         decoded, width, start = [decode(line) for line in lines], len(self.header), 0
         while start < len(lines):
             cells, length = self._read_record(decoded, start)
-            if cells is None and length < MAX_RECORD_LINES and not ended and type(lines[start]) is not Oversized:
+            if cells is None and length < MAX_RECORD_LINES and not ended and type(lines[start]) is bytes:
                 self._unfinished = lines[start:]
                 break
             if cells is None or (length > 1 and len(cells) != width):
@@ -73,8 +73,8 @@ class RowSplitter:
             else:
                 cause = self._fault(cells, self._lines_read + start + 1)
             text = "".join(decoded[start : start + length]).rstrip("\r\n")
-            if type(lines[start]) is Oversized:
-                cause = TOO_LONG
+            if isinstance(last := lines[start + length - 1], Fragment):
+                cause = last.cause
             if text.strip() and not self._repeats_header(cells, self._lines_read + start + 1):
                 if cause:
                     rejected[len(texts)] = cause

@@ -31,7 +31,7 @@ def has_mark(cells: list[str]) -> bool:
     return "." in text or "," in text
 
 
-def settle(cells: list[str], delimiter: str, line: int) -> str | None:
+def settle(cells: list[str], delimiter: str) -> str | None:
     """The decimal mark that a row shows, if it shows one. The first such row decides for the file."""
     if not has_mark(cells):
         return None
@@ -47,7 +47,6 @@ def settle(cells: list[str], delimiter: str, line: int) -> str | None:
             return point
     if doubtful:
         raise InputError(
-            f"line {line}: {doubtful!r} could have a decimal comma or grouped thousands. "
-            "Pass --decimal ',' or --decimal '.'"
+            f"{doubtful!r} could have a decimal comma or grouped thousands. Pass --decimal ',' or --decimal '.'"
         )
     return None

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fomostream.io.reasons import rounded
+from fomostream.io.sink import write_all
 from fomostream.paging.incident import Line, partition_of
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
@@ -51,9 +52,7 @@ def incident_file(path: Path | None, key_column: str | None) -> Iterator[Deliver
     with (path or Path(os.devnull)).open("ab") as file:
 
         def append(batch: Batch, results: Results) -> None:
-            if results.lines:
-                file.writelines(render(line, key_column) + b"\n" for line in results.lines)
-                file.flush()
+            write_all(file, b"".join(render(line, key_column) + b"\n" for line in results.lines), str(path))
 
         yield append
 

@@ -3,115 +3,129 @@
 import codecs
 import json
 import math
-from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import orjson
 
 from fomostream.errors import InputError
+from fomostream.io.dialect import Dialect
 from fomostream.io.fields import ADDED, Parsed, free_prefix
-from fomostream.io.lines import TOO_LONG, Oversized
+from fomostream.io.lines import Fragment
 from fomostream.io.reasons import reason
 from fomostream.schema.cells import MAX_COLUMNS, MAX_DEPTH, encode_mappings, flatten
+from fomostream.schema.keys import read_keys
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
 SOURCE = ("source_partition", "source_offset")
-# A field that this many records in a row lack gives up its place under the limit. By then it has left the context.
-# No batch is longer, so none has more fields than the limit.
-FIELD_MEMORY = 8192
+# A batch has a column for each field of any of its records. It ends before more of its cells than this are blank.
+MOST_BLANKS = 2**18
 _KINDS = {list: "an array", str: "a string", type(None): "null", bool: "a boolean"}
 
 
+class _Object(NamedTuple):
+    """One line or message."""
+
+    fields: dict[str, Any]  # flattened, and none if it is rejected
+    # Its bytes up to the closing brace, ready for another field, and the prefix that ours take.
+    original: tuple[bytes, str]
+    cause: str | None
+
+
 class JsonFormat:
-    """Parses and renders one input's objects. It remembers their fields, to hold them to the limit."""
+    """Parses and renders one input's objects."""
 
     preamble = b""
 
-    def __init__(self, key: str | None, added: tuple[str, ...] = ADDED) -> None:
-        self.key, self.added = key, added
-        # For each field that counts against the limit, the last record that had it.
-        self._last_seen: dict[str, int] = {}
-        self._lines_read = self._records_read = 0
-        # Those of the last object, since the next is nearly always like it.
-        self._shape: tuple[str, ...] = ()
-        self._prefix = ""
+    def __init__(self, key: str | None, dialect: Dialect, added: tuple[str, ...] = ADDED) -> None:
+        self.key, self.dialect, self.added = key, dialect, added
+        dialect.is_json = True
+        self._lines_read = 0
+        # The fields of the last object if it was flat, since the next is nearly always like it.
+        self._shape: tuple[str, ...] | None = None
 
-    def parse(self, lines: list[bytes], ended: bool = False) -> Parsed:
+    def parse(self, lines: list[bytes], ended: bool = False) -> Iterator[Parsed]:
         numbered = [(number, line) for number, line in enumerate(lines, self._lines_read + 1) if not line.isspace()]
         self._lines_read += len(lines)
         return self.parse_objects([line for _, line in numbered], [number for number, _ in numbered])
 
-    def parse_objects(self, texts: list[bytes], places: Sequence[int], default_keys: Sequence[str] = ()) -> Parsed:
-        records, originals, rejected = [], [], {}
+    def parse_objects(
+        self, texts: list[bytes], places: Sequence[int], default_keys: Sequence[str] = ()
+    ) -> Iterator[Parsed]:
+        objects: list[_Object] = []
+        names: set[str] = set()
+        start = cells = 0
         for row, text in enumerate(texts):
-            # An object up to its closing brace, ready for another field.
-            opened = None
-            self._records_read += 1
-            try:
-                record = _load(text)
-                opened = text.strip().removeprefix(codecs.BOM_UTF8)[:-1] + (b"," if record else b"")
-                if tuple(record) != self._shape or opened.count(b"{") > 1 or b"[" in opened:
-                    record = self._reshape(record)
-            except InputError as error:
-                record, rejected[row] = {}, str(error)
-            if opened is None:
-                opened = b'{"raw":%s,' % orjson.dumps(text.rstrip(b"\r\n").decode(errors="backslashreplace"))
-            records.append(record)
-            originals.append((opened, self._prefix))
-        keys = None if self.key is None else self._keys(self.key, records, default_keys, rejected)
-        return Parsed(Batch(encode_mappings(records), keys, rejected), originals, places)
+            shape, each = self._shape, self._read(text)
+            if not (shape and shape is self._shape and objects):
+                names.update(each.fields)
+            cells += len(each.fields)
+            if objects and (len(names) * (len(objects) + 1) > cells + MOST_BLANKS or len(names) > MAX_COLUMNS):
+                yield self._batch(objects, places[start:row], default_keys[start:row])
+                objects, names, start, cells = [], set(each.fields), row, len(each.fields)
+            objects.append(each)
+        if objects:
+            yield self._batch(objects, places[start:], default_keys[start:])
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         rejected = {row: f"line {parsed.line_numbers[row]}: {cause}" for row, cause in results.rejected.items()}
         return b"}\n".join([*render_open(parsed, results._replace(rejected=rejected)), b""])
 
-    def _reshape(self, record: dict[str, Any]) -> dict[str, Any]:
-        self._last_seen |= dict.fromkeys(self._shape, self._records_read - 1)
-        self._shape, self._prefix = (), free_prefix(record, self.added)
-        flat = flatten(record)
-        if not self._has_room_for(flat):
-            oldest = self._records_read - FIELD_MEMORY
-            self._last_seen = {name: seen for name, seen in self._last_seen.items() if seen > oldest}
-            if not self._has_room_for(flat):
-                raise InputError(f"its fields would take the stream over the limit of {MAX_COLUMNS:,} columns")
-        self._last_seen |= dict.fromkeys(flat, self._records_read)
-        if flat.keys() == record.keys():
-            self._shape = tuple(record)
-        return flat
+    def _read(self, text: bytes) -> _Object:
+        opened = None
+        try:
+            fields = _load(text)
+            opened = text.strip().removeprefix(codecs.BOM_UTF8)[:-1] + (b"," if fields else b"")
+            if tuple(fields) != self._shape or opened.count(b"{") > 1 or b"[" in opened:
+                self._shape, self.dialect.prefix = None, free_prefix(fields, self.added)
+                nested, fields = fields, flatten(fields)
+                self._shape = tuple(fields) if fields.keys() == nested.keys() else None
+            if self.key is not None and type(key := fields.get(self.key)) is float and abs(key) >= 2**63:
+                # orjson rounds an integer of over 64 bits.
+                fields = flatten(_load_exactly(text))
+            return _Object(fields, (opened, self.dialect.prefix), None)
+        except InputError as error:
+            self._shape = None
+            return _Object({}, (opened or as_raw(text), self.dialect.prefix), str(error))
 
-    def _has_room_for(self, flat: dict[str, Any]) -> bool:
-        return len(self._last_seen) + sum(name not in self._last_seen for name in flat) <= MAX_COLUMNS
+    def _batch(self, objects: list[_Object], places: Sequence[int], default_keys: Sequence[str]) -> Parsed:
+        records, originals, causes = zip(*objects, strict=True)
+        rejected, keys = {row: cause for row, cause in enumerate(causes) if cause}, None
+        if self.key is not None:
+            cells = zip_longest((record.get(self.key) for record in records), default_keys, fillvalue="")
+            keys = read_keys(self.key, (default if cell is None else cell for cell, default in cells), rejected)
+        return Parsed(Batch(encode_mappings(records), keys, rejected), list(originals), places)
 
-    @staticmethod
-    def _keys(key: str, records: list[dict[str, Any]], defaults: Sequence[str], rejected: dict[int, str]) -> list[str]:
-        keys = []
-        for row, record in enumerate(records):
-            value = record.get(key)
-            keys.append(str(value) if value is not None else defaults[row] if defaults else "")
-            if not keys[-1]:
-                rejected.setdefault(row, f"it has no key {key}")
-        return keys
+
+def as_raw(text: bytes) -> bytes:
+    """An object that holds any bytes as text, up to its closing brace."""
+    return b'{"raw":%s,' % orjson.dumps(text.rstrip(b"\r\n").decode(errors="backslashreplace"))
 
 
 def render_open(parsed: Parsed, results: Results) -> list[bytes]:
     """Each record with our fields, but for its closing brace."""
     scores, p_values, rendered = results.scores.tolist(), results.p_values.tolist(), []
     for row, (opened, prefix) in enumerate(parsed.originals):
-        normal, outlier, unscored = _templates(prefix)
+        normal, outlier, _ = _templates(prefix)
         if row in results.causes:
             why = json.dumps(reason(results.causes[row])).encode()
             rendered.append(outlier % (opened, scores[row], p_values[row], why))
         elif not math.isnan(scores[row]):
             rendered.append(normal % (opened, scores[row], p_values[row]))
         else:
-            cause = results.rejected.get(row, "")
-            rendered.append(unscored % (opened, b"rejected" if cause else b"warmup", json.dumps(cause).encode()))
+            rendered.append(render_unscored(opened, prefix, results.rejected.get(row, "")))
     return rendered
 
 
-@cache
+def render_unscored(opened: bytes, prefix: str, cause: str) -> bytes:
+    """With no cause for rejection, it is in warm-up."""
+    return _templates(prefix)[-1] % (opened, b"rejected" if cause else b"warmup", json.dumps(cause).encode())
+
+
+@lru_cache
 def _templates(prefix: str) -> tuple[bytes, ...]:
     kinds = [
         ('"scored"', "%.6g", "%.4g", "false", '""'),
@@ -123,19 +137,23 @@ def _templates(prefix: str) -> tuple[bytes, ...]:
 
 
 def _load(text: bytes) -> dict[str, Any]:
-    if type(text) is Oversized:
-        raise InputError(TOO_LONG)
+    if isinstance(text, Fragment):
+        raise InputError(text.cause)
     try:
         record = orjson.loads(text)
     except orjson.JSONDecodeError:
-        try:
-            # Python writes NaN and Infinity, which strict JSON lacks.
-            record = json.loads(text.decode("utf-8-sig"))
-        except RecursionError:
-            raise InputError(f"the record is nested more than {MAX_DEPTH} levels deep") from None
-        except ValueError as error:
-            detail = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-            raise InputError(f"it is not JSON: {detail}" if text else "the message is empty") from None
+        # Python writes NaN and Infinity, which strict JSON lacks.
+        record = _load_exactly(text)
     if type(record) is not dict:
         raise InputError(f"it is {_KINDS.get(type(record), 'a number')}, not a JSON object")
     return record
+
+
+def _load_exactly(text: bytes) -> Any:
+    try:
+        return json.loads(text.decode("utf-8-sig"))
+    except RecursionError:
+        raise InputError(f"the record is nested more than {MAX_DEPTH} levels deep") from None
+    except ValueError as error:
+        detail = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+        raise InputError(f"it is not JSON: {detail}" if text else "the message is empty") from None

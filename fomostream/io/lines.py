@@ -1,12 +1,16 @@
 """Bytes to whole lines, as soon as they arrive."""
 
-import codecs
+import logging
 import os
 import queue
+import select
 import threading
+import time
 from collections.abc import Iterator
 
 from fomostream.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MAX_RECORD_BYTES = 2**20
 # Of a record past that limit, this much comes out.
@@ -14,13 +18,25 @@ EXCERPT_BYTES = 1000
 READ_BYTES = 2**20
 # How long to wait for input before the caller gets a turn to look at signals and timers.
 PATIENCE_SECONDS = 0.25
+FINISHING_SECONDS = 1.0
 
 
-class Oversized(bytes):
-    """The start of a line that is over the limit."""
+class Fragment(bytes):
+    """The start of a line, and why there is no more of it."""
+
+    cause: str
 
 
-TOO_LONG = f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes; only its start is kept"
+class Oversized(Fragment):
+    """Of a line that is over the limit."""
+
+    cause = f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes; only its start is kept"
+
+
+class CutShort(Fragment):
+    """Of a line whose end had not come."""
+
+    cause = "the run was stopped before the end of this line came"
 
 
 class LineReader:
@@ -28,46 +44,57 @@ class LineReader:
 
     def __init__(self, descriptor: int) -> None:
         self.bytes_read = 0
-        self._chunks: queue.Queue[bytes | OSError] = queue.Queue(16)
+        self._chunks: queue.Queue[bytes | OSError | None] = queue.Queue(16)
         self._pending, self._skipping = b"", False
         self._stopping = False
         threading.Thread(target=self._read, args=(descriptor,), daemon=True).start()
 
     def stop(self) -> None:
-        """End the iteration once the whole lines that have been read are handed on."""
+        """End the iteration once all that has been read is handed on. A line that has begun gets a moment to end."""
         self._stopping = True
 
     def __iter__(self) -> Iterator[list[bytes]]:
-        ended = False
-        while not ended and not (self._stopping and self._chunks.empty()):
-            data, ended = self._arrived()
-            if self.bytes_read < 1024 and (b"\0" in data[:1024] or data.startswith(codecs.BOM_UTF16)):
-                raise InputError("the input is not UTF-8 text. Unpack it if it is compressed, or save it as UTF-8 CSV")
+        while True:
+            data, ended, stopped = self._arrived()
             self.bytes_read += len(data)
-            yield self._lines(data, ended)
+            lines = self._lines(data, ended)
+            if stopped and self._pending.endswith(b"\r"):
+                lines.append(self._pending)
+            elif stopped and self._pending.strip():
+                log.warning(f"stopped in the middle of a line, whose first {len(self._pending):,} bytes are rejected")
+                lines.append(CutShort(self._pending))
+            yield lines
+            if ended or stopped:
+                return
 
     def _read(self, descriptor: int) -> None:
+        """Queues the chunks, and then b"" at the end of the input, or None after a stop."""
+        chunk = b"\n"
         try:
-            while not self._stopping:
-                self._chunks.put(chunk := os.read(descriptor, READ_BYTES))
-                if not chunk:
-                    return
+            while chunk and not self._stopping:
+                self._chunks.put(chunk := _read_some(descriptor, READ_BYTES))
+            # A byte at a time, so that the next reader of the same pipe starts at a line.
+            deadline = time.monotonic() + FINISHING_SECONDS
+            while chunk and not chunk.endswith((b"\n", b"\r")) and time.monotonic() < deadline:
+                self._chunks.put(chunk := _read_some(descriptor, 1))
+            self._chunks.put(None)
         except OSError as error:
             self._chunks.put(error)
 
-    def _arrived(self) -> tuple[bytes, bool]:
-        data = bytearray()
+    def _arrived(self) -> tuple[bytes, bool, bool]:
+        """The bytes, whether the input has ended, and whether reading has stopped before that."""
+        data, stopping = bytearray(), self._stopping
         while len(data) < READ_BYTES:
             try:
                 chunk = self._chunks.get(block=not data, timeout=PATIENCE_SECONDS)
             except queue.Empty:
-                break
+                return bytes(data), False, stopping and not data
             if isinstance(chunk, OSError):
                 raise InputError(f"cannot read the input: {chunk.strerror}")
             if not chunk:
-                return bytes(data), True
+                return bytes(data), chunk is not None, chunk is None
             data += chunk
-        return bytes(data), False
+        return bytes(data), False, False
 
     def _lines(self, data: bytes, ended: bool) -> list[bytes]:
         lines = (self._pending + data).splitlines(keepends=True)
@@ -80,6 +107,14 @@ class LineReader:
             lines.append(self._pending)
             self._skipping, self._pending = True, b""
         return within_limit(lines)
+
+
+def _read_some(descriptor: int, most: int) -> bytes:
+    while True:
+        try:
+            return os.read(descriptor, most)
+        except BlockingIOError:
+            select.select([descriptor], [], [])
 
 
 def within_limit(lines: list[bytes]) -> list[bytes]:

@@ -1,6 +1,8 @@
 """Check the columns that a run expects against those that its input has."""
 
+import logging
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 from fomostream.errors import InputError
 from fomostream.schema.roles import is_listed, listing
@@ -8,8 +10,12 @@ from fomostream.settings import KAFKA_TIME, NONE
 from fomostream.stream.batch import Batch
 from fomostream.stream.keyed import Streams
 
+log = logging.getLogger(__name__)
+
 # JSON has no header, and a field may be optional. It gets this many records to turn up in.
 PATIENCE_RECORDS = 200
+# The key gets only this many if they have a field of nearly its name.
+MISSPELT_RECORDS = 4
 
 
 class NameCheck:
@@ -22,32 +28,41 @@ class NameCheck:
         self.done = False
         # Saved state has the same settings, so a field that is rare in JSON has had its chance.
         self._resumed = bool(streams.engines)
+        self._keyed = self._resumed
         self._timed = self._resumed or not (streams.settings.durations or streams.settings.time not in (None, NONE))
 
     def see(self, batch: Batch, is_header: bool = False) -> None:
         """Call it before the batch is processed."""
         if self.done or not batch.records.names:
             return
-        first, routing = not self.names, self.streams.routing
         self.names |= dict.fromkeys(batch.records.names)
         self.records += len(batch.records.values)
+        self._keyed = self._keyed or any(batch.keys or ())
+        key = self.streams.routing.key
         if is_header:
-            self._require("--feedback-column", [routing.feedback_column])
-        if is_header or (first and not self._resumed and not any(batch.keys or ())):
-            self._require("--key", [routing.key])
+            self._require("--feedback-column", [self.streams.routing.feedback_column])
+            self._require("--key", [key])
+        elif key and not self._keyed and self.records >= MISSPELT_RECORDS and _is_misspelt(key, self.names):
+            self._require("--key", [key])
         if is_header or self.records >= PATIENCE_RECORDS:
-            self.finish()
+            self.finish(is_header)
 
     def see_time(self, streams: Streams, ended: bool = False) -> None:
         """Call it after a batch is processed."""
         self._timed = self._timed or streams.require_time(ended)
 
-    def finish(self) -> None:
+    def finish(self, is_header: bool = False) -> None:
         if self.done or not self.names:
             return
         self.done = True
         if (known := self.streams.known_names()) and known.isdisjoint(self.names):
-            raise InputError(f"the input has none of the columns of its context or state: {listing(sorted(known))}")
+            mismatch = f"the input has none of the columns of its context or state: {listing(sorted(known))}"
+            # JSON may have been resumed in an outage, which a run that had not stopped would go through.
+            if is_header or not self._resumed:
+                raise InputError(mismatch)
+            log.warning(mismatch)
+        if not self._keyed:
+            self._require("--key", [self.streams.routing.key])
         if not self._resumed:
             settings = self.streams.settings
             self._require("--columns", settings.columns)
@@ -63,3 +78,7 @@ class NameCheck:
             if not any(is_listed(name, (column,)) for name in self.names):
                 columns_seen = listing(self.names, 60)
                 raise InputError(f"{flag} names {column!r}, which is not a column. The columns are: {columns_seen}")
+
+
+def _is_misspelt(key: str, names: Iterable[str]) -> bool:
+    return bool(get_close_matches(key.lower(), [name.lower() for name in names], cutoff=0.7))

@@ -12,11 +12,13 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from fomostream.errors import InputError
 from fomostream.io.csv_format import CsvFormat
 from fomostream.io.csv_layout import CsvOptions
+from fomostream.io.dialect import Dialect
 from fomostream.io.fields import Parsed
 from fomostream.io.incident_lines import Deliver
 from fomostream.io.lines import LineReader
 from fomostream.io.names import NameCheck
 from fomostream.io.signals import on_stop_signal
+from fomostream.io.sink import write_all
 from fomostream.io.source import Format, read_batches
 from fomostream.io.tally import Tally
 from fomostream.settings import show_span
@@ -35,7 +37,7 @@ class Pipe:
     def __init__(self, streams: Streams, tally: Tally, state: StateFolder | None, deliver: Deliver) -> None:
         self.streams, self.tally, self.state, self.deliver = streams, tally, state, deliver
         self.names = NameCheck(streams)
-        self._begun = False
+        self._begun = self._undelivered = False
 
     def run(self, source: IO[bytes], sink: IO[bytes], options: CsvOptions) -> None:
         reader = LineReader(source.fileno())
@@ -44,7 +46,6 @@ class Pipe:
             try:
                 self._pump(reader, sink, options, os.fstat(source.fileno()).st_size)
             except (BrokenPipeError, InputError):
-                # Both come between batches, so the state is whole.
                 self._save()
                 raise
             self.names.finish()
@@ -58,14 +59,16 @@ class Pipe:
         bar = tqdm(
             total=size or None, unit="B", unit_scale=True, leave=False, miniters=0, disable=sink.isatty() or None
         )
+        dialect = self.state.dialect if self.state else Dialect()
         with bar, logging_redirect_tqdm([logging.getLogger("fomostream")]):
-            for item in read_batches(reader, options, self.streams.routing.key):
+            for item in read_batches(reader, options, self.streams.routing.key, dialect, self.streams.known_names()):
                 self._take_verdicts()
                 if item:
                     self._score(*item, sink)
                     bar.set_description_str(self._stage(), refresh=False)
                 bar.update(reader.bytes_read - bar.n)
-                self.tally.turn([self.streams])
+                self.tally.note_progress()
+                self.tally.read_gauges([self.streams])
                 if self.state:
                     self.state.save_if_due(idle=not item)
 
@@ -76,13 +79,11 @@ class Pipe:
             warmup = streams.settings.warmup
             length = show_span(warmup) if isinstance(warmup, timedelta) else f"{warmup:,} records"
             log.info(f"warming up on the first {length}" + " of each key" * bool(parsed.batch.keys))
+        self._undelivered = True
         results = streams.process(parsed.batch)
         self.names.see_time(streams)
         streams.require_a_usable_column()
-        if self.state:
-            self.state.changed = True
-        sink.write((b"" if self._begun else form.preamble) + form.render(parsed, results))
-        sink.flush()
+        write_all(sink, (b"" if self._begun else form.preamble) + form.render(parsed, results), "the output")
         self._begun = True
         self._delivered(parsed.batch, results, arrived)
 
@@ -90,7 +91,6 @@ class Pipe:
         if self.state and (waiting := waiting_verdicts(self.state.folder)):
             batch = Batch.of_verdicts(waiting.values())
             self._delivered(batch, self.streams.process(batch), time.monotonic())
-            self.state.changed = True
             self.state.save()
             for path in waiting:
                 path.unlink()
@@ -98,8 +98,9 @@ class Pipe:
     def _delivered(self, batch: Batch, results: Results, arrived: float) -> None:
         self.deliver(batch, results)
         self.tally.count(results, arrived)
-        if self.state and results.lines:
-            self.state.has_news = True
+        self._undelivered = False
+        if self.state:
+            self.state.note(batch, results.lines)
 
     def _stage(self) -> str:
         engine = self.streams.engines.get("")
@@ -110,5 +111,9 @@ class Pipe:
         return f"warm-up {engine.reservoir.size:,}/{engine.reservoir.next_refresh:,}"
 
     def _save(self) -> None:
-        if self.state:
+        if self.state and self._undelivered:
+            self.state.save_delivered()
+            count = sum(self.tally.records.values())
+            log.warning(f"the state in {self.state.folder} ends after the first {count:,} records of this input")
+        elif self.state:
             self.state.save()

@@ -1,7 +1,7 @@
 """Serve metrics, liveness and readiness over HTTP."""
 
+import socket
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 from typing import Any
@@ -24,8 +24,6 @@ from fomostream.io.tally import Histogram, Tally
 from fomostream.model.scorer import load_model
 from fomostream.settings import Settings
 
-# A main loop that has not turned for this long is stuck, unless it is waiting for a broker.
-STUCK_SECONDS = 300
 INCIDENT_LABELS, LONGEST_LABEL = ["id", "kind", "key", "column"], 200
 
 
@@ -66,6 +64,9 @@ class TallyCollector(Collector):
         yield InfoMetricFamily("fomostream_build", "What is running.", self.build)
         if tally.lag is not None:
             yield GaugeMetricFamily("fomostream_broker_connected", "1 while the broker answers.", tally.connected)
+            yield CounterMetricFamily(
+                "fomostream_skipped_records", "Offsets deleted before they were read.", tally.skipped
+            )
             lag = GaugeMetricFamily("fomostream_consumer_lag_records", "Records not yet scored.", labels=["partition"])
             for partition, behind in tally.lag.items():
                 lag.add_metric([str(partition)], behind)
@@ -91,13 +92,19 @@ class _QuietHandler(WSGIRequestHandler):
         """A scrape is not news."""
 
 
+class _Ipv6Server(ThreadingWSGIServer):
+    """For a host such as `::`."""
+
+    address_family = socket.AF_INET6
+
+
 def serve_metrics(tally: Tally, settings: Settings, host: str, port: int) -> None:
     registry = CollectorRegistry()
     registry.register(TallyCollector(tally, settings))
     ProcessCollector(registry=registry)
     metrics = make_wsgi_app(registry)
     probes = {
-        "/healthz": lambda: time.monotonic() - tally.last_turn < STUCK_SECONDS or not tally.connected,
+        "/healthz": tally.is_healthy,
         "/readyz": lambda: tally.ready and tally.connected,
     }
 
@@ -108,8 +115,9 @@ def serve_metrics(tally: Tally, settings: Settings, host: str, port: int) -> Non
         respond(status, [("Content-Type", "text/plain")])
         return [f"{status}\n".encode()]
 
+    kind = _Ipv6Server if ":" in host else ThreadingWSGIServer
     try:
-        server = make_server(host, port, application, ThreadingWSGIServer, _QuietHandler)
+        server = make_server(host.strip("[]"), port, application, kind, _QuietHandler)
     except OSError as error:
         raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -14,6 +14,8 @@ from fomostream.stream.results import Results
 
 # Looking at every key takes a while, so gauges are read at most this often.
 GAUGE_SECONDS = 1.0
+# A run is stuck after this long without progress, or this many failed tries in a row.
+STUCK_SECONDS, STUCK_FAILURES = 300, 3
 
 
 class Histogram:
@@ -47,10 +49,13 @@ class Tally:
     quarantined: int = 0
     # By partition. None if the input is not Kafka.
     lag: dict[int, int] | None = None
+    # Offsets that were deleted before they were read.
+    skipped: int = 0
     connected: bool = True
     ready: bool = False
     started: float = field(default_factory=time.monotonic)
-    last_turn: float = field(default_factory=time.monotonic)
+    failures: int = 0
+    _progressed: float = field(default_factory=time.monotonic)
     _gauged: float = 0.0
 
     def count(self, results: Results, arrived: float) -> None:
@@ -69,10 +74,18 @@ class Tally:
         if len(results.scores):
             self.last_record_time = time.time()
 
-    def turn(self, streams: Collection[Streams]) -> None:
+    def note_progress(self) -> None:
+        """Records have been delivered, or none is waiting."""
+        self._progressed, self.failures = time.monotonic(), 0
+
+    def is_healthy(self) -> bool:
+        """A restart would not help a worker that is waiting for its broker."""
+        stuck = self.failures >= STUCK_FAILURES or time.monotonic() - self._progressed > STUCK_SECONDS
+        return not (stuck and self.connected)
+
+    def read_gauges(self, streams: Collection[Streams]) -> None:
         """Call on every turn of the main loop, busy or idle."""
-        self.last_turn = time.monotonic()
-        if self.last_turn - self._gauged < GAUGE_SECONDS:
+        if (now := time.monotonic()) - self._gauged < GAUGE_SECONDS:
             return
         # A worker that has lost its broker knows nothing new, and its alerts go on.
         if self.ready:
@@ -81,7 +94,7 @@ class Tally:
         fills = [len(e.context.members) / e.settings.context_size if e.context else 0.0 for e in engines]
         self.keys, self.warming_keys, self.context_fill = len(engines), fills.count(0), sum(fills) / max(len(fills), 1)
         self.quarantined = sum(len(engine.reservoir.where(Status.QUARANTINED)) for engine in engines)
-        self._gauged = self.last_turn + 100 * (time.monotonic() - self.last_turn)
+        self._gauged = now + 100 * (time.monotonic() - now)
 
     def summary(self) -> str:
         total, scored = sum(self.records.values()), self.records["scored"]
@@ -91,5 +104,6 @@ class Tally:
             f"{total:,} records in {seconds:.1f} s: {scored:,} scored, {self.outliers:,} flagged{share}, "
             f"{self.records['warmup']:,} in warm-up, {self.records['rejected']:,} rejected"
             + (f"; {count:,} incident(s)" if (count := sum(self.incidents.values())) else "")
+            + (f"; {self.skipped:,} offset(s) were deleted unread" if self.skipped else "")
             + (f"; a new normal was adopted {self.regime_changes:,} time(s)" if self.regime_changes else "")
         )

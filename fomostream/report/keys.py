@@ -8,6 +8,7 @@ import numpy as np
 
 from fomostream.errors import InputError
 from fomostream.report.scored import read_scored
+from fomostream.schema.keys import as_key
 from fomostream.settings import WARMUP
 
 MOST_KEYS = 200_000
@@ -59,7 +60,7 @@ def choose_key(path: Path, given: str | None) -> tuple[str | None, str | None]:
         return given, None
     column = next((name for name in columns if given.startswith(f"{name}=")), None)
     if column is not None:
-        return column, given[len(column) + 1 :]
+        return column, as_key(given[len(column) + 1 :])
     if (column := find_key(path)) is None:
         raise InputError(f"the file does not show which column is the key. Give --key COLUMN={given}")
-    return column, given
+    return column, as_key(given)

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,9 +21,12 @@ from fomostream.io.csv_layout import DELIMITERS
 from fomostream.io.decimals import to_point
 from fomostream.io.fields import ADDED, PREFIX
 from fomostream.schema.cells import encode, flatten
+from fomostream.schema.keys import read_keys
 
 # A chunk has about this many cells.
 CHUNK_CELLS = 400_000
+
+_LONG_INTEGER = re.compile(rb":\s*-?\d{19}")
 
 
 @dataclass
@@ -42,9 +47,8 @@ class Chunk:
         """As keys. They are empty where there is no such cell."""
         if name not in self.columns:
             return np.full(len(self.fields), "", object)
-        return np.array(
-            ["" if cell is None or cell != cell else str(cell).strip() for cell in self.columns[name]], object
-        )
+        cells = ("" if cell is None or cell != cell else str(cell).strip() for cell in self.columns[name])
+        return np.array(read_keys(str(name), cells, {}), object)
 
 
 def read_scored(path: Path) -> Iterator[Chunk]:
@@ -111,8 +115,8 @@ def _split(line: bytes) -> tuple[dict[str, Any], list[Any]]:
 
 
 def _load(line: bytes) -> dict[str, Any]:
-    try:
-        return orjson.loads(line)
-    except orjson.JSONDecodeError:
-        # Python writes NaN and Infinity, which strict JSON lacks.
-        return json.loads(line.decode(errors="replace"))
+    # Python writes NaN and Infinity, which strict JSON lacks. And orjson would round a key of over 64 bits.
+    with suppress(orjson.JSONDecodeError):
+        if not _LONG_INTEGER.search(line):
+            return orjson.loads(line)
+    return json.loads(line.decode(errors="replace"))

@@ -18,6 +18,7 @@ from fomostream.schema import stamps
 
 MAX_COLUMNS = 4096
 MAX_DEPTH = 32
+MAX_NAME_LENGTH = 1000
 # Numbers are clipped to this, so that sums of their squares stay finite.
 LARGEST = 1e100
 # Of a text, this much is kept to name it in reasons.
@@ -107,11 +108,15 @@ def flatten(record: Mapping[Any, Any]) -> dict[str, Any]:
     def add(items: Iterable[tuple[Any, Any]], prefix: str, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise InputError(f"the record is nested more than {MAX_DEPTH} levels deep")
-        for name, value in items:
-            if type(value) in NESTED:
-                add(value.items() if isinstance(value, dict) else enumerate(value), f"{prefix}{name}.", depth + 1)
-            else:
-                flat[f"{prefix}{name}"] = _in_microseconds(value) if type(value) in NUMPY_TIMES else value
+        for own, value in items:
+            if len(name := f"{prefix}{own}") > MAX_NAME_LENGTH:
+                raise InputError(f"a field's name is over the limit of {MAX_NAME_LENGTH:,} characters")
+            if type(value) not in NESTED:
+                flat[name] = _in_microseconds(value) if type(value) in NUMPY_TIMES else value
+            elif len(value):
+                add(value.items() if isinstance(value, dict) else enumerate(value), f"{name}.", depth + 1)
+            if len(flat) > MAX_COLUMNS:
+                raise InputError(f"the record has more fields than the limit of {MAX_COLUMNS:,} columns")
 
     add(record.items(), "", 1)
     return flat

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from safetensors import SafetensorError
 from fomostream.errors import InputError
 
 FORMAT = 2
+_SHAPES = ".shapes"
 
 Arrays = dict[str, np.ndarray]
 
@@ -41,6 +43,26 @@ def unpack(blob: bytes) -> Saved:
     if version < 1 or checksum != _checksum(arrays):
         raise InputError("it is damaged: its checksum does not match")
     return Saved(version, json.loads(arrays.pop("header").tobytes()), arrays)
+
+
+def joined(parts: list[Arrays]) -> Arrays:
+    """Arrays of the same names as two tensors for each name, since safetensors limits how many there can be."""
+    arrays = {}
+    for name in parts[0] if parts else ():
+        arrays[name] = np.concatenate([part[name].ravel() for part in parts])
+        arrays[name + _SHAPES] = np.array([part[name].shape for part in parts], np.int64)
+    return arrays
+
+
+def parted(arrays: Arrays) -> Iterator[Arrays]:
+    """What was `joined`."""
+    names = [name for name in arrays if name + _SHAPES in arrays]
+    for part in zip(*(_pieces(arrays[name], arrays[name + _SHAPES]) for name in names), strict=True):
+        yield dict(zip(names, part, strict=True))
+
+
+def _pieces(flat: np.ndarray, shapes: np.ndarray) -> Iterator[np.ndarray]:
+    return map(np.reshape, np.split(flat, shapes.prod(axis=1).cumsum()[:-1]), shapes.tolist())
 
 
 def _checksum(arrays: Arrays) -> int:

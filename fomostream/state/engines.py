@@ -30,7 +30,7 @@ def dump_engine(engine: Engine) -> tuple[dict[str, Any], Arrays]:
         "model": engine.model.checkpoint.fingerprint,
     }
     arrays = {name: getattr(reservoir, name)[: reservoir.size] for name in Reservoir.BLANKS}
-    arrays |= {f"profile_{name}": getattr(profile, name) for name in Profile.ARRAYS if len(profile.origins)}
+    arrays |= {f"profile_{name}": getattr(profile, name) for name in Profile.ARRAYS}
     return entry, arrays | {"verdict_rows": verdicts.rows, "verdicts": verdicts.is_outlier}
 
 

@@ -2,14 +2,19 @@
 
 import os
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from filelock import FileLock, Timeout
 
 from fomostream.errors import InputError
+from fomostream.io.dialect import Dialect
+from fomostream.paging.incident import Line
 from fomostream.state.inbox import LOCK_FILE, STATE_FILE
 from fomostream.state.streams import dump_streams, restore_streams
+from fomostream.stream.batch import Batch
 from fomostream.stream.keyed import Streams
 
 SAVE_SECONDS = 10.0
@@ -18,14 +23,16 @@ SAVING_SHARE = 0.05
 
 
 class StateFolder:
-    """Entering locks the folder and restores `streams` from it."""
+    """Entering locks the folder, and restores `streams` and `dialect` from it."""
 
-    def __init__(self, folder: Path, streams: Streams) -> None:
-        self.folder, self.streams = folder, streams
+    def __init__(self, folder: Path, new_streams: Callable[[], Streams]) -> None:
+        self.folder, self.new_streams = folder, new_streams
+        self.streams, self.dialect = new_streams(), Dialect()
         self.file = folder / STATE_FILE
         self.lock = FileLock(folder / LOCK_FILE, timeout=0)
-        # An incident has opened or closed since the last save.
-        self.changed = self.has_news = False
+        # The batches that have been delivered since the last save, with their incidents' lines.
+        self._journal: list[tuple[Batch, list[Line]]] = []
+        self._has_news = False
         self._next_save = time.monotonic() + SAVE_SECONDS
 
     def __enter__(self) -> Self:
@@ -33,7 +40,7 @@ class StateFolder:
             self.folder.mkdir(parents=True, exist_ok=True)
             self.lock.acquire()
             if self.file.exists():
-                restore_streams(self.streams, self.file.read_bytes())
+                self.dialect = restore_streams(self.streams, self.file.read_bytes())
         except Timeout:
             raise InputError(f"another process is using the state in {self.folder}") from None
         except (InputError, OSError) as error:
@@ -44,18 +51,38 @@ class StateFolder:
     def __exit__(self, *_: object) -> None:
         self.lock.release()
 
+    def note(self, batch: Batch, lines: list[Line]) -> None:
+        """Call it once the batch's results are out."""
+        self._journal.append((batch, lines))
+        self._has_news = self._has_news or bool(lines)
+
     def save_if_due(self, idle: bool) -> None:
-        if time.monotonic() >= self._next_save or (idle and self.has_news):
+        if time.monotonic() >= self._next_save or (idle and self._has_news):
             self.save()
 
+    def save_delivered(self) -> None:
+        """For when `streams` has taken a batch whose results did not get out, and so must not count as seen."""
+        self.streams = self.new_streams()
+        self.streams.quiet = True
+        if self._journal and self.file.exists():
+            restore_streams(self.streams, self.file.read_bytes())
+        for batch, lines in self._journal:
+            self.streams.replay(batch, lines)
+        self.save()
+
     def save(self) -> None:
-        if not self.changed:
+        if not self._journal:
             return
         started, partial = time.monotonic(), self.file.with_suffix(".partial")
-        with partial.open("wb") as file:
-            file.write(dump_streams(self.streams))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self.file)
-        self.changed = self.has_news = False
+        try:
+            with partial.open("wb") as file:
+                file.write(dump_streams(self.streams, self.dialect))
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.file)
+        except OSError as error:
+            with suppress(OSError):
+                partial.unlink()
+            raise InputError(f"cannot save {self.file}: {error.strerror}. Any earlier save is as it was") from None
+        self._journal, self._has_news = [], False
         self._next_save = time.monotonic() + max(SAVE_SECONDS, (time.monotonic() - started) / SAVING_SHARE)

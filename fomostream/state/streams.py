@@ -1,14 +1,15 @@
 """Streams and batches as bytes, for folders, Kafka and pickles alike. docs/state.md describes the format."""
 
-from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
 from fomostream.errors import InputError
+from fomostream.io.dialect import Dialect
 from fomostream.paging.incident import Line
 from fomostream.schema.cells import Records
+from fomostream.schema.keys import as_key
 from fomostream.settings import Settings, show_span
-from fomostream.state.container import Arrays, Saved, pack, unpack
+from fomostream.state.container import Arrays, Saved, joined, pack, parted, unpack
 from fomostream.state.engines import dump_engine, load_engine
 from fomostream.state.migrations import from_format_1
 from fomostream.state.pagers import dump_lines, dump_pager, load_lines, restore_pager
@@ -21,23 +22,25 @@ from fomostream.stream.keyed import Streams
 BINDING = ("context_size", "warmup", "adapt_after", "temporal", "seed", "columns", "ignore", "key", "feedback_column")
 
 
-def dump_streams(streams: Streams) -> bytes:
+def dump_streams(streams: Streams, dialect: Dialect | None = None) -> bytes:
     (header, arrays), (pager, beats) = _described(streams.engines, _binding(streams)), dump_pager(streams.pager)
-    return pack(header | {"pager": pager}, arrays | {"beats": beats})
+    return pack(header | {"pager": pager, "dialect": vars(dialect or Dialect())}, arrays | {"beats": beats})
 
 
-def restore_streams(streams: Streams, blob: bytes) -> None:
+def restore_streams(streams: Streams, blob: bytes) -> Dialect:
     saved = unpack(blob)
-    for name, now in _binding(streams).items():
+    # State with no stream binds nothing, so that a wrong --key can be put right.
+    for name, now in _binding(streams).items() if saved.header["streams"] else ():
         if (then := saved.header["settings"][name]) != now and (name, then) != ("feedback_column", None):
             raise InputError(
                 f"it was saved with --{name.replace('_', '-')} {_shown(then)}, and this run has {_shown(now)}"
             )
-    if "pager" in saved.header:
-        restore_pager(streams.pager, saved.header["pager"], saved.arrays.pop("beats"))
-    else:
-        streams.pager.silence.adopt([entry["key"] for entry in saved.header["streams"]])
     streams.engines = _engines(saved, streams.settings)
+    if saved.version == 1:
+        streams.pager.silence.adopt(list(streams.engines))
+    else:
+        restore_pager(streams.pager, saved.header["pager"], saved.arrays["beats"])
+    return Dialect(**saved.header.get("dialect", {}))
 
 
 def saved_incidents(blob: bytes) -> set[str]:
@@ -65,30 +68,23 @@ def load_batch(blob: bytes) -> tuple[Batch, list[Line]]:
     _, header, arrays = unpack(blob)
     records = Records(tuple(header["names"]), arrays["values"], dict(header["labels"]))
     offsets, verdicts = arrays["offsets"].copy() if "offsets" in arrays else None, tuple(header.get("verdicts", ()))
-    batch = Batch(records, header["keys"], dict.fromkeys(header["rejected"], ""), offsets, verdicts)
+    keys = header["keys"] and list(map(as_key, header["keys"]))
+    batch = Batch(records, keys, dict.fromkeys(header["rejected"], ""), offsets, verdicts)
     return batch, load_lines(header.get("lines", []))
 
 
 def _described(engines: dict[str, Engine], settings: dict[str, Any]) -> tuple[dict[str, Any], Arrays]:
-    described = []
-    arrays: Arrays = {}
-    for index, (key, engine) in enumerate(engines.items()):
-        entry, own = dump_engine(engine)
-        described.append({"key": key, **entry})
-        arrays |= {f"{index}.{name}": array for name, array in own.items()}
-    return {"settings": settings, "streams": described}, arrays
+    dumped = {key: dump_engine(engine) for key, engine in engines.items()}
+    described = [{"key": key, **entry} for key, (entry, _) in dumped.items()]
+    return {"settings": settings, "streams": described}, joined([arrays for _, arrays in dumped.values()])
 
 
 def _engines(saved: Saved, settings: Settings) -> dict[str, Engine]:
-    by_index: dict[int, Arrays] = defaultdict(dict)
-    for full_name, array in saved.arrays.items():
-        index, name = full_name.split(".")
-        by_index[int(index)][name] = array
-    engines = {}
-    for position, entry in enumerate(saved.header["streams"]):
-        entry, arrays = from_format_1(entry, by_index[position]) if saved.version == 1 else (entry, by_index[position])
-        engines[entry["key"]] = load_engine(entry, arrays, settings)
-    return engines
+    entries = saved.header["streams"]
+    each = (
+        from_format_1(entries, saved.arrays) if saved.version == 1 else zip(entries, parted(saved.arrays), strict=True)
+    )
+    return {entry["key"]: load_engine(entry, arrays, settings) for entry, arrays in each}
 
 
 def _binding(streams: Streams) -> dict[str, Any]:

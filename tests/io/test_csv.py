@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from fomostream.io.csv_format import CsvFormat
 from fomostream.io.csv_layout import Layout
+from fomostream.io.dialect import Dialect
 from fomostream.stream.results import Results
 from tests.helpers import as_csv
 
@@ -168,8 +169,8 @@ cells = st.text(st.sampled_from(list('a1 ,;"\n\r=é')), max_size=6).map(lambda t
 @given(st.lists(st.lists(cells, min_size=2, max_size=2), min_size=1, max_size=8), st.integers(1, 5))
 def test_cells_pass_through_unchanged_however_the_lines_arrive(rows, batch):
     head, *lines = table(rows, ["p", "q"], lineterminator="\r\n").encode().splitlines(keepends=True)
-    form, out = CsvFormat(Layout(",", ["p", "q"], range(1)), [head], None, None), b""
+    form, out = CsvFormat(Layout(",", ["p", "q"], range(1)), [head], Dialect(), None), b""
     for start in range(0, len(lines), batch):
-        parsed = form.parse(lines[start : start + batch])
+        (parsed,) = form.parse(lines[start : start + batch])
         out += form.render(parsed, Results.blank(len(parsed.originals)))
     assert [row[:2] for row in csv.reader(io.StringIO(out.decode(), newline=""))] == rows

@@ -54,10 +54,16 @@ class Topic:
 
     def __init__(self, servers, name, partitions, folder):
         self.servers, self.name, self.partitions, self.folder = servers, name, partitions, folder
+        self.output = f"{name}.scores"
         self.workers, self.outputs, self._reader = [], [], None
-        with closing(KafkaAdminClient(bootstrap_servers=servers)) as admin:
-            layout = {"num_partitions": partitions, "configs": {"retention.ms": "-1"}}
-            admin.create_topics({name: layout}, wait_for_metadata=True)
+        self.create(name, {"retention.ms": "-1", "message.timestamp.after.max.ms": str(2**62)})
+
+    def admin(self):
+        return closing(KafkaAdminClient(bootstrap_servers=self.servers))
+
+    def create(self, name, configs):
+        with self.admin() as admin:
+            admin.create_topics({name: {"num_partitions": self.partitions, "configs": configs}}, wait_for_metadata=True)
 
     def produce(self, values, partition=0, compression=None, topic=None, timestamps=None, **message):
         with closing(
@@ -87,8 +93,8 @@ class Topic:
                 allow_auto_create_topics=False,
                 reconnect_backoff_max_ms=500,
             )
-            wait_for(lambda: f"{self.name}.scores" in self._reader.topics())
-            self._reader.assign([TopicPartition(f"{self.name}.scores", index) for index in range(self.partitions)])
+            wait_for(lambda: self.output in self._reader.topics())
+            self._reader.assign([TopicPartition(self.output, index) for index in range(self.partitions)])
         deadline = time.monotonic() + seconds
         while len(self.outputs) < count:
             assert time.monotonic() < deadline, (len(self.outputs), [worker.log.read_text() for worker in self.workers])
@@ -97,6 +103,11 @@ class Topic:
         while time.monotonic() < deadline:
             self._poll()
         return [json.loads(message.value) for message in self.outputs]
+
+    def skip_to(self, offset):
+        """Delete the records before it, as retention would."""
+        with self.admin() as admin:
+            admin.delete_records({TopicPartition(self.name, 0): offset})
 
     def incidents(self):
         """The lines that have been committed."""

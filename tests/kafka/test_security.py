@@ -1,4 +1,5 @@
 import subprocess
+import time
 import uuid
 from contextlib import closing
 
@@ -8,7 +9,7 @@ from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePattern
 
 from benchmarks.broker import Broker, free_port
 from tests.conftest import require
-from tests.helpers import metric
+from tests.helpers import DAY, metric
 from tests.kafka.helpers import Topic, readings
 
 PASSWORD = "correct-horse-battery"
@@ -99,3 +100,15 @@ def test_sasl_over_tls_works_and_no_password_is_logged(allowed, rng):
     assert topic.read(300)[-1]["status"] == "scored"
     worker.stop()
     assert PASSWORD not in worker.log.read_text()
+
+
+def test_limits_that_the_acls_hide_are_learned_from_refusals(allowed, rng):
+    topic, options, allow = allowed
+    output = f"{topic.name}.hidden"
+    topic.create(output, {"max.message.bytes": "100000", "cleanup.policy": "compact"})
+    allow(ResourceType.TOPIC, output, ACLOperation.WRITE)
+    topic.produce([b"\xff" * 100_000, *readings(rng, 2)])
+    topic.produce(readings(rng, 2), timestamps=[time.time() + 10 * DAY, time.time()])
+    topic.worker(*options, "--output-topic", output, env={"FOMOSTREAM_KAFKA_SASL_PLAIN_PASSWORD": PASSWORD})
+    topic.output = output
+    assert [each["status"] for each in topic.read(5)] == ["rejected", "warmup", "warmup", "rejected", "warmup"]

@@ -5,7 +5,8 @@ from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import CommitFailedError
 
 from fomostream.io.kafka.cluster import Cluster
-from fomostream.io.kafka.transactions import close, commit
+from fomostream.io.kafka.topics import prepare_topics
+from fomostream.io.kafka.transactions import Message, close, commit
 from tests.helpers import wait_for
 
 
@@ -19,10 +20,11 @@ def test_a_commit_that_loses_its_broker_ends_and_the_next_producer_goes_on(new_t
         f"{topic.name}.incidents",
         options={"transaction_timeout_ms": 5000},
     )
-    cluster.prepare_topics()
+    with closing(cluster.admin()) as admin:
+        prepare_topics(cluster, admin)
 
     def write(producer, offset):
-        message = (cluster.output_topic, b'{"offset":%d}' % offset, None, None, 0, None)
+        message = Message(cluster.output_topic, b'{"offset":%d}' % offset, None, [], 0)
         commit(producer, [message], {TopicPartition(topic.name, 0): OffsetAndMetadata(offset, "", -1)}, cluster.group)
 
     lost = cluster.producer(topic.name)

@@ -9,7 +9,6 @@ import numpy as np
 from kafka import KafkaAdminClient
 
 from benchmarks.broker import free_port
-from fomostream.io.kafka.cluster import Cluster
 from tests.helpers import FIXTURES, FOMOSTREAM, HOUR, MONDAY, metric, noisy, office
 from tests.kafka.helpers import messages, readings
 from tests.paging.helpers import during, fleet
@@ -38,9 +37,6 @@ def test_message_timestamps_can_be_the_time_through_a_restart(new_topic, rng, ru
     inputs = [{"load": load} for load in noisy(rng, office(seconds)).tolist()]
     inputs[400]["load"] = 300
     epochs, options = (MONDAY.timestamp() + seconds).tolist(), ["--warmup", "5d"]
-    with closing(KafkaAdminClient(bootstrap_servers=topic.servers)) as admin:
-        kept_for_ever = {"num_partitions": 1, "configs": {"retention.ms": "-1"}}
-        admin.create_topics({f"{topic.name}.scores": kept_for_ever}, wait_for_metadata=True)
     for part in (slice(0, 200), slice(200, 300), slice(300, 420)):
         topic.produce(inputs[part], timestamps=epochs[part])
         worker = topic.worker(*options, "--time", "kafka:timestamp")
@@ -139,7 +135,7 @@ def test_a_snapshot_and_journal_of_format_1_open_whole(new_topic):
     """The snapshot holds pump `a` near 20. Pump `b`, near 50, is in the journal alone."""
     topic, saved = new_topic(), {path.name: path.read_bytes() for path in (FIXTURES / "kafka-state-1").iterdir()}
     saved["head"] = saved["head"].replace(b"released-1", topic.name.encode())
-    Cluster(topic.servers, topic.name, f"{topic.name}.scores", f"fomostream.{topic.name}", "incidents").prepare_topics()
+    topic.create(f"fomostream.{topic.name}.state", {"cleanup.policy": "compact"})
     for key, value in saved.items():
         topic.produce([value], key=key.encode(), topic=f"fomostream.{topic.name}.state")
     topic.produce([b"scored by the release"] * json.loads(saved["head"])["offset"])
@@ -150,14 +146,6 @@ def test_a_snapshot_and_journal_of_format_1_open_whole(new_topic):
     topic.produce([{"pump": "b", "heat": 90}])
     topic.worker("--key", "pump")
     assert topic.read(5)[-1]["is_outlier"] is True
-
-
-def test_a_new_group_can_start_from_the_latest_offset(new_topic, rng):
-    topic = new_topic()
-    topic.produce(readings(rng, 10))
-    topic.worker("--start", "latest").ready()
-    topic.produce(readings(rng, 1))
-    assert [output["source_offset"] for output in topic.read(1, linger=1)] == [10]
 
 
 def test_sigterm_leaves_the_group(new_topic, broker):

@@ -52,7 +52,7 @@ def test_unusable_state_is_refused_and_never_overwritten(run, rng, tmp_path, dam
 
 
 def test_two_processes_cannot_share_a_folder(tmp_path):
-    with StateFolder(tmp_path, Streams(Settings(), Routing())):
+    with StateFolder(tmp_path, lambda: Streams(Settings(), Routing())):
         second = subprocess.run(
             [*FOMOSTREAM, "run", "--state", tmp_path], input="a\n1\n", capture_output=True, text=True
         )

@@ -13,7 +13,9 @@ from kafka import TopicPartition
 from kafka.errors import KafkaTimeoutError
 
 from fomostream.errors import InputError
+from fomostream.io.dialect import Dialect
 from fomostream.io.kafka.cluster import Cluster
+from fomostream.io.kafka.transactions import Message
 from fomostream.paging.incident import Line
 from fomostream.state import streams as state
 from fomostream.state.container import FORMAT
@@ -32,11 +34,13 @@ MORE, LAST = b"+", b"."
 class StateLog:
     """Restores and records one partition's streams. A worker owns one for each."""
 
-    def __init__(self, cluster: Cluster, partition: int, streams: Streams) -> None:
-        self.cluster, self.partition, self.streams = cluster, partition, streams
+    def __init__(self, cluster: Cluster, topic_id: str | None, partition: int, streams: Streams) -> None:
+        self.cluster, self.topic_id, self.partition, self.streams = cluster, topic_id, partition, streams
         streams.pager.ledger.partition = partition
-        # The next input offset, once a record has been scored.
+        self.dialect = Dialect()
+        # The next input offset, once a record has been scored. It means nothing if its topic has been deleted.
         self.offset: int | None = None
+        self.is_of_deleted_topic = False
         self._slots = 0
         self._journal_room = 0
 
@@ -58,24 +62,32 @@ class StateLog:
             "It has been left as it is; to start afresh, delete it or use another --group"
         )
 
-    def record(self, batch: Batch, lines: list[Line], offset: int) -> Iterator[tuple[bytes, bytes | None]]:
-        """The keys and values that bring the log up to date with `streams`, which has just processed `batch`."""
+    def record(self, batch: Batch, lines: list[Line], message_bytes: int) -> Iterator[Message]:
+        """Bring the log up to date with `streams`, which has just processed `batch`. `end_at` must follow."""
         entry, slots_before = state.dump_batch(batch, lines), self._slots
         self._journal_room -= len(entry)
         if self._journal_room < 0:
             entry, self._slots = state.dump_streams(self.streams), 0
-            self._journal_room = max(len(entry), LEAST_JOURNAL_BYTES)
-        for start in range(0, len(entry), CHUNK_BYTES):
-            yield (
-                b"%d" % self._slots,
-                (MORE if start + CHUNK_BYTES < len(entry) else LAST) + entry[start : start + CHUNK_BYTES],
-            )
+            # A snapshot with no stream does not bind the settings, so no journal may lean on it.
+            self._journal_room = max(len(entry), LEAST_JOURNAL_BYTES) if self.streams.engines else 0
+        size = min(CHUNK_BYTES, message_bytes // 2)
+        for start in range(0, len(entry), size):
+            mark = MORE if start + size < len(entry) else LAST
+            yield self._message(b"%d" % self._slots, mark + entry[start : start + size])
             self._slots += 1
         for unused in range(self._slots, slots_before):
-            yield b"%d" % unused, None
-        self.offset = offset
-        head = {"format": FORMAT, "topic": self.cluster.topic, "offset": offset, "slots": self._slots}
-        yield HEAD, json.dumps(head).encode()
+            yield self._message(b"%d" % unused, None)
+
+    def end_at(self, offset: int) -> Iterator[Message]:
+        """The head, once there is any state."""
+        if self._slots:
+            self.offset, self.is_of_deleted_topic = offset, False
+            source = {"topic": self.cluster.topic, "topic_id": self.topic_id, "offset": offset}
+            head = {"format": FORMAT, **source, "slots": self._slots, "prefix": self.dialect.prefix}
+            yield self._message(HEAD, json.dumps(head).encode())
+
+    def _message(self, key: bytes, value: bytes | None) -> Message:
+        return Message(self.cluster.state_topic, value, key, [], self.partition)
 
     def _read(self, keep_waiting: Callable[[], bool]) -> dict[bytes, bytes | None]:
         """The last committed value of each key. It waits out open transactions: committed ones may lie behind."""
@@ -103,6 +115,10 @@ class StateLog:
             raise InputError(f"it has format {version}, which needs a newer fomostream")
         if topic != self.cluster.topic:
             raise InputError(f"it belongs to the input topic {topic!r}")
+        self.is_of_deleted_topic = (
+            None not in (head.get("topic_id"), self.topic_id) and head["topic_id"] != self.topic_id
+        )
+        self.dialect.prefix = head.get("prefix", "")
         entries, chunks = [], []
         for slot in range(self._slots):
             if not (value := messages.get(b"%d" % slot)):

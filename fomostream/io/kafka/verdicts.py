@@ -8,6 +8,7 @@ from kafka.errors import KafkaError
 
 from fomostream.errors import InputError
 from fomostream.io.kafka.cluster import Cluster
+from fomostream.io.kafka.topics import require_topics
 from fomostream.io.lines import decode, encode
 
 FAULT, NORMAL = b"fault", b"normal"
@@ -15,7 +16,7 @@ RETRY_SECONDS = 2.0
 
 
 def send_verdict(cluster: Cluster, id: str, is_fault: bool) -> None:
-    incidents = cluster.require_topics(cluster.verdict_topic, cluster.incident_topic)
+    incidents = require_topics(cluster, cluster.verdict_topic, cluster.incident_topic)[-1].partitions
     with closing(cluster.consumer()) as consumer:
         consumer.assign(places := [TopicPartition(cluster.incident_topic, index) for index in range(incidents)])
         ends, found = consumer.end_offsets(places), False

@@ -1,0 +1,113 @@
+"""From a partition's messages to their results, and to the messages that deliver and record those."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fomostream.errors import InputError
+from fomostream.io.fields import ADDED
+from fomostream.io.incident_lines import render
+from fomostream.io.json_format import SOURCE, JsonFormat
+from fomostream.io.kafka.answers import Answers
+from fomostream.io.kafka.cluster import Cluster
+from fomostream.io.kafka.limits import Limits
+from fomostream.io.kafka.state_log import StateLog
+from fomostream.io.kafka.topics import Topics
+from fomostream.io.kafka.transactions import Message, Refused
+from fomostream.io.lines import decode, within_limit
+from fomostream.io.names import NameCheck
+from fomostream.settings import KAFKA_TIME
+from fomostream.stream.batch import Batch
+from fomostream.stream.results import Results
+
+log = logging.getLogger(__name__)
+
+
+class Step(NamedTuple):
+    """A batch that has been processed."""
+
+    batch: Batch
+    results: Results
+    messages: list[Message]
+
+
+class Scoring:
+    """Owned by a worker. What it learns of the topics outlasts a session."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self.topics = cluster, Topics({}, {})
+        self.limits: dict[str, Limits] = {}
+        self.names: NameCheck | None = None
+        # Topics that the ACLs do not allow.
+        self.forbidden: set[str] = set()
+
+    def use(self, topics: Topics) -> None:
+        for name, settings in topics.settings.items():
+            if settings != self.topics.settings.get(name):
+                self.limits[name] = Limits.of(settings)
+        self.topics = topics
+        for name in sorted({self.cluster.incident_topic, self.cluster.verdict_topic} - topics.described.keys()):
+            self.do_without(name)
+
+    def do_without(self, name: str) -> None:
+        if name not in self.forbidden:
+            log.warning(
+                f"the broker's ACLs do not allow the topic {name!r}. Scoring goes on without it, until a restart"
+            )
+        self.forbidden.add(name)
+
+    def learn_from(self, refusal: Refused) -> None:
+        limits = self.limits[refusal.topic]
+        if (tighter := limits.after(refusal)) == limits:
+            raise InputError(self.cluster.explain(refusal)) from None
+        self.limits[refusal.topic] = tighter
+
+    def steps(self, state: StateLog, messages: list[Any], verdicts: Mapping[str, bool], is_new: bool) -> Iterator[Step]:
+        """Only the first records of a group that `is_new` are checked. After them, no message can stop a worker."""
+        streams, output = state.streams, self.cluster.output_topic
+        if news := streams.pager.new_verdicts(verdicts):
+            batch = Batch.of_verdicts(news)
+            yield self._step(state, batch, streams.process(batch), [])
+        if messages and is_new:
+            self.names = self.names or NameCheck(streams)
+        keys = [decode(message.key or b"") for message in messages] if streams.routing.key else []
+        values = within_limit([message.value or b"" for message in messages])
+        form = JsonFormat(streams.routing.key, state.dialect, ADDED + SOURCE)
+        for parsed in form.parse_objects(values, range(len(messages)), keys):
+            own = [messages[row] for row in parsed.line_numbers]
+            answers = Answers(own, parsed, output, self._partition(output, state), self.limits[output])
+            if self.names:
+                self.names.see(parsed.batch)
+            batch = _with_timestamps(parsed.batch, own) if streams.settings.time == KAFKA_TIME else parsed.batch
+            offsets = np.array([message.offset for message in own])
+            batch = batch._replace(rejected=batch.rejected | answers.refusals(), offsets=offsets)
+            results = streams.process(batch)
+            if self.names:
+                self.names.see_time(streams)
+            yield self._step(state, batch, results, answers.render(results))
+
+    def _step(self, state: StateLog, batch: Batch, results: Results, messages: list[Message]) -> Step:
+        """Add the incidents and the state to `messages`."""
+        if (topic := self.cluster.incident_topic) not in self.forbidden:
+            for line in results.lines:
+                value, key = render(line, state.streams.routing.key), line.incident.id.encode()
+                messages.append(Message(topic, value, key, [], self._partition(topic, state)))
+        messages += state.record(batch, results.lines, self.limits[self.cluster.state_topic].message_bytes)
+        return Step(batch, results, messages)
+
+    def _partition(self, topic: str, state: StateLog) -> int:
+        return state.partition % self.topics.described[topic].partitions
+
+
+def _with_timestamps(batch: Batch, messages: list[Any]) -> Batch:
+    """As one more column, so that the journal has them too."""
+    names, values, _ = batch.records
+    seconds = [message.timestamp / 1000 if message.timestamp > 0 else np.nan for message in messages]
+    kept = [index for index, name in enumerate(names) if name != KAFKA_TIME]
+    names, values = (
+        (*(names[index] for index in kept), KAFKA_TIME),
+        np.column_stack([values[:, kept], seconds]).copy("C"),
+    )
+    return batch._replace(records=batch.records._replace(names=names, values=values))
