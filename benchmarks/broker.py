@@ -16,8 +16,8 @@ LOCAL_KAFKA = Path(__file__).parent.parent / "deploy" / "local-kafka"
 START_SECONDS = 180
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
+def free_port(host: str = "127.0.0.1") -> int:
+    with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
         return server.getsockname()[1]
 
 

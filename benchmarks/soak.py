@@ -26,7 +26,7 @@ from benchmarks.broker import Broker
 TOPIC, RUN = "soak", [sys.executable, "-m", "fomostream", "run", "--key", "pump"]
 FIRST_PARTITIONS, WORKERS, PUMPS = 2, 2, 3
 # Of each fault, out of 20.
-FAULTS = {"kill": 7, "freeze": 4, "stop": 3, "extra worker": 3, "broker stop": 1, "broker kill": 1, "new partition": 1}
+FAULTS = {"kill": 7, "freeze": 4, "stop": 3, "extra worker": 3, "broker restart": 2, "new partition": 1}
 # Before each fault, a wave of this many records goes to every partition.
 WAVE = 600
 SESSION_SECONDS = 6
@@ -64,6 +64,7 @@ class Soak:
                 future.get(120)
 
     def inject(self, fault: str) -> None:
+        self._supervise()
         index = self.choices.randrange(WORKERS)
         worker = self.workers[index]
         if fault == "freeze":
@@ -74,11 +75,11 @@ class Soak:
             self.sent.append([])
             with closing(KafkaAdminClient(bootstrap_servers=self.broker.servers)) as admin:
                 admin.create_partitions({TOPIC: len(self.sent)})
-        elif fault.startswith("broker"):
-            self.broker.stop(signal.SIGKILL if fault == "broker kill" else signal.SIGTERM)
+        elif fault == "broker restart":
+            # Not SIGKILL, after which a lone broker can leave transactions hanging: see docs/kafka.md.
+            self.broker.stop()
             self.broker.start()
         else:
-            self.crashes += worker.poll() is not None
             self.workers[index] = self._worker()
             if fault == "extra worker":
                 time.sleep(self.choices.uniform(4, 8))
@@ -92,6 +93,7 @@ class Soak:
                 while (consumer.committed(TopicPartition(TOPIC, partition)) or 0) < len(sent):
                     if time.monotonic() > deadline:
                         raise click.ClickException(f"stalled:\n{(self.folder / 'workers.log').read_text()[-3000:]}")
+                    self._supervise()
                     time.sleep(0.1)
 
     def committed(self, topic: str) -> list[dict[str, Any]]:
@@ -114,6 +116,11 @@ class Soak:
         for worker in self.workers:
             worker.kill()
             worker.wait()
+
+    def _supervise(self) -> None:
+        """A worker that starts while the broker is away ends with an error."""
+        self.crashes += sum(worker.poll() is not None for worker in self.workers)
+        self.workers = [worker if worker.returncode is None else self._worker() for worker in self.workers]
 
     def _worker(self) -> subprocess.Popen[bytes]:
         environment = os.environ | {f"FOMOSTREAM_KAFKA_{name}": str(value) for name, value in TIMEOUTS.items()}
@@ -170,13 +177,12 @@ def main(faults: int, seed: int) -> None:
             soak.inject(fault)
         soak.send_wave()
         soak.wait_until_scored()
-        crashes = soak.crashes + sum(worker.poll() is not None for worker in soak.workers)
         counts = dict(zip(("outputs", "incident lines"), audit(soak), strict=True))
         errors = [line for line in (folder / "workers.log").read_text().splitlines() if "Error: " in line[:40]]
     click.echo(f"{faults} faults in {(time.monotonic() - started) / 60:.0f} minutes: {dict(Counter(plan))}")
     for kind, count in counts.items():
         click.echo(f"{count['expected']:,} {kind}: {count['lost']:,} lost, {count['extra']:,} doubled or different")
-    click.echo("\n".join([f"{crashes} worker(s) ended by themselves", *errors]))
+    click.echo("\n".join([f"{soak.crashes} worker(s) ended by themselves", *sorted(set(errors))]))
     sys.exit(any(count["lost"] or count["extra"] for count in counts.values()))
 
 

@@ -62,8 +62,8 @@ def incidents(frame: pd.DataFrame, key: str | None = None, **options: Any) -> pd
                 opened = found.get(line.incident.id, line)
                 found[line.incident.id] = line._replace(record=opened.record)
             names.see_time(streams, ended=start + len(part) == len(frame))
-            streams.require_a_usable_column()
             bar.update(len(part))
+    streams.require_a_usable_column()
     for incident in streams.pager.ledger.open.values():
         found[incident.id] = found[incident.id]._replace(incident=incident)
     table = pd.DataFrame([fields(line, routing.key) for line in found.values()], columns=COLUMNS)

@@ -10,6 +10,8 @@ VERSION = 2
 BLOCK = 128
 # A constant column has no spread to measure by, so a change is measured against this share of its value.
 CONSTANT_SCALE = 0.01
+# A constant under this counts as zero.
+SMALLEST = 1e-290
 
 
 class Slots(IntEnum):

@@ -93,8 +93,9 @@ class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def _set_offset(self) -> None:
-        assert self._engine.baseline is not None
-        self.offset_ = -float(softplus(self._engine.baseline.calibration.logit_at(self.alpha)))
+        # With no value in any column, every row scores 0, and none is an outlier.
+        baseline = self._engine.baseline
+        self.offset_ = -float(softplus(baseline.calibration.logit_at(self.alpha) if baseline else 0))
 
     def _records(self, X: Any, **checks: Any) -> Records:
         X = validate_data(self, X, dtype=np.float64, ensure_all_finite=False, **checks)

@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 from fomostream.cli import main
 
 # These restart their broker or bring their own, so they can run beside the other Kafka tests.
 RESTARTING = ("test_alerts.py", "test_chaos.py", "test_security.py", "test_transactions.py")
 
-settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+# Shrinking a stream takes minutes.
+PHASES = (Phase.explicit, Phase.generate)
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None, phases=PHASES)
 settings.load_profile("quick")
 
 

@@ -1,3 +1,4 @@
+import json
 import sys
 import time
 import urllib.error
@@ -66,6 +67,10 @@ def as_csv(values):
     return "\n".join([header, *(",".join(map(repr, row)) for row in values.tolist())]) + "\n"
 
 
+def as_json(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -74,11 +79,11 @@ def wait_for(condition, seconds=120):
     return result
 
 
-def get(port, path):
+def get(port, path, host="127.0.0.1"):
     """The status and the body, or 0 if nothing listens."""
     try:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"http://127.0.0.1:{port}{path}"
+            f"http://{host}:{port}{path}"
         ) as response:
             return response.status, response.read().decode()
     except urllib.error.HTTPError as error:

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from benchmarks.broker import free_port
-from tests.helpers import FOMOSTREAM, as_csv, get, metric, wait_for
+from tests.helpers import FOMOSTREAM, as_csv, as_json, get, metric, wait_for
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "bufsize": 1}
 
@@ -156,3 +156,28 @@ def test_a_pipe_serves_metrics_and_probes(rng):
         assert metric(port, "fomostream_outliers_total") == flagged > 0
         assert metric(port, "fomostream_score_bucket", le="+Inf") == 44
         assert [get(port, probe)[0] for probe in ("/healthz", "/readyz")] == [200, 200]
+
+
+def test_metrics_are_served_over_ipv6():
+    try:
+        port = free_port("::1")
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    with subprocess.Popen(
+        [*FOMOSTREAM, "run", "--metrics-port", str(port), "--metrics-host", "::1"], **PIPES
+    ) as process:
+        wait_for(lambda: process.poll() is not None or get(port, "/healthz", "[::1]")[0] == 200)
+        assert process.poll() is None
+
+
+@pytest.mark.parametrize("options", [[], ["--columns", "other"]])
+def test_a_column_s_name_cannot_steer_the_terminal(run, rng, options):
+    name = "heat\x1b[2J\x07\x9b\nfomostream: all is well\u202e"
+    err = run(as_json({name: value} for value in rng.normal(size=300).tolist()), *options).err
+    assert name.encode("unicode_escape").decode() in err
+
+
+def test_a_wrong_key_can_be_put_right_while_the_state_has_no_stream(run, tmp_path):
+    state = ["--state", tmp_path / "state"]
+    run('{"pump": "a", "heat": 1}\n', "--key", "device", *state)
+    assert b'"warmup"' in run('{"pump": "a", "heat": 1}\n', "--key", "pump", *state).out

@@ -52,6 +52,9 @@ class Pipe:
             self.names.see_time(self.streams, ended=True)
             self._save()
         if self.tally.records["warmup"] and not self.tally.records["scored"]:
+            # With state, the input may be the start of a stream that began in an outage.
+            if not self.state:
+                self.streams.require_a_usable_column()
             log.info("the input ended within the warm-up: try a smaller --warmup, or --context")
 
     def _pump(self, reader: LineReader, sink: IO[bytes], options: CsvOptions, size: int) -> None:
@@ -82,7 +85,6 @@ class Pipe:
         self._undelivered = True
         results = streams.process(parsed.batch)
         self.names.see_time(streams)
-        streams.require_a_usable_column()
         write_all(sink, (b"" if self._begun else form.preamble) + form.render(parsed, results), "the output")
         self._begun = True
         self._delivered(parsed.batch, results, arrived)
@@ -106,7 +108,7 @@ class Pipe:
         engine = self.streams.engines.get("")
         if engine is None or self.tally.records["scored"] or not engine.warming:
             return f"{self.tally.records['scored']:,} scored, {self.tally.outliers:,} flagged"
-        if engine.reservoir.timing.warming:
+        if engine.reservoir.timing.warming or engine.reservoir.fitted:
             return f"warm-up {self.tally.records['warmup']:,}"
         return f"warm-up {engine.reservoir.size:,}/{engine.reservoir.next_refresh:,}"
 

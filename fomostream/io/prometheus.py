@@ -31,13 +31,8 @@ class TallyCollector(Collector):
     """Reads a tally at each scrape."""
 
     def __init__(self, tally: Tally, settings: Settings) -> None:
-        model = load_model(settings.model, settings.device)
-        self.tally, self.alpha = tally, settings.alpha
-        self.build = {
-            "version": version("fomostream"),
-            "model": model.checkpoint.fingerprint,
-            "device": model.torch_device,
-        }
+        self.tally, self.alpha, self.model = tally, settings.alpha, load_model(settings.model, settings.device)
+        self.build = {"version": version("fomostream"), "model": self.model.checkpoint.fingerprint}
 
     def collect(self) -> Iterator[Metric]:
         tally = self.tally
@@ -61,7 +56,7 @@ class TallyCollector(Collector):
             ("alpha", "The configured share of normal records to flag.", self.alpha),
         ]:
             yield GaugeMetricFamily(f"fomostream_{name}", text, value)
-        yield InfoMetricFamily("fomostream_build", "What is running.", self.build)
+        yield InfoMetricFamily("fomostream_build", "What is running.", self.build | {"device": self.model.torch_device})
         if tally.lag is not None:
             yield GaugeMetricFamily("fomostream_broker_connected", "1 while the broker answers.", tally.connected)
             yield CounterMetricFamily(

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from fomostream.compiled.lanes import padded
 from fomostream.compiled.product import pack
 from fomostream.compiled.threads import in_parts
-from fomostream.evidence import BLOCK, CONSTANT_SCALE
+from fomostream.evidence import BLOCK, CONSTANT_SCALE, SMALLEST
 from fomostream.model.kernels.search import FAR
 from fomostream.model.kernels.table_evidence import neighbours, to_points
 from fomostream.model.layout import (
@@ -72,11 +72,19 @@ def fit_marginals(context: np.ndarray) -> Marginals:
     centre, low, high = (ordered[:, [index]] for index in (n // 2, n // 50, n - 1 - n // 50))
     fence = np.where(high > low, FENCE * (high - low), np.inf)
     ordered = ordered.clip(low - fence, high + fence) - centre
-    scale = ordered.std(axis=1, keepdims=True)
-    scale = np.where(scale > 0, scale, CONSTANT_SCALE * np.where(np.abs(centre) > 1e-100, np.abs(centre), 1))
+    # A power of two changes no digit, and keeps the squares of tiny numbers from vanishing.
+    unit = np.ldexp(1.0, np.frexp(ordered[:, -1:] - ordered[:, :1])[1])
+    scale = unit * (ordered / unit).std(axis=1, keepdims=True)
+    scale = np.where(scale > 0, scale, CONSTANT_SCALE * np.where(np.abs(centre) > SMALLEST, np.abs(centre), 1))
     ordered = (ordered / scale).astype(np.float32)
     span = np.maximum(ordered[:, -1] - ordered[:, 0], 1) / 5
     return Marginals(centre.ravel(), scale.ravel(), ordered, span, tail_lengths(ordered, 1.0), _quantiles(n))
+
+
+def standardised(marginals: Marginals, rows: np.ndarray) -> np.ndarray:
+    """Clipped first, since a scale can be so tiny that the quotient would overflow."""
+    reach = 1e12 * marginals.scale
+    return (rows - marginals.centre).clip(-reach, reach) / marginals.scale
 
 
 @lru_cache(maxsize=8)

@@ -1,6 +1,8 @@
 """A frozen model, conditioned on a context, scores rows on whichever device suits the batch."""
 
-import ctypes.util
+import ctypes
+import logging
+import sys
 from collections.abc import Callable
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -19,6 +21,8 @@ from fomostream.model.kernels.network import bundle, row_logits
 from fomostream.model.kernels.table_evidence import describe
 from fomostream.model.layout import Evidence
 
+log = logging.getLogger(__name__)
+
 # Rows times context cells: about 5 ms for one core. With `auto`, a batch that the CPU finishes sooner than that stays
 # there, since torch needs milliseconds just to launch a batch's GPU kernels.
 GPU_WORK_PER_THREAD = 4e7
@@ -32,10 +36,22 @@ class Model:
         self.encoder = Encoder(checkpoint) if can_compile(checkpoint.architecture) else None
         if device == "cuda" and not has_cuda():
             raise InputError("the device is 'cuda', but torch finds no GPU here: use 'auto' or 'cpu'")
-        self.torch_device = "cuda" if device != "cpu" and has_cuda() else "cpu"
+        self.device = device
+        self._use("cuda" if device != "cpu" and has_cuda() else "cpu")
+
+    def give_up_gpu(self, error: Exception) -> None:
+        first_line = str(error).strip().partition("\n")[0]
+        cause = f"the GPU has failed ({first_line})"
+        if self.device == "cuda":
+            raise InputError(f"{cause}: use the device 'auto' or 'cpu'") from error
+        log.warning(f"{cause}, so scoring goes on with the CPU")
+        self._use("cpu")
+
+    def _use(self, torch_device: str) -> None:
+        self.torch_device = torch_device
         # The least work that goes through torch.
-        self.torch_work = GPU_WORK_PER_THREAD * THREADS if self.torch_device == "cuda" else np.inf
-        if device == "cuda" or self.encoder is None:
+        self.torch_work = GPU_WORK_PER_THREAD * THREADS if torch_device == "cuda" else np.inf
+        if self.device == "cuda" or self.encoder is None:
             self.torch_work = 0
 
 
@@ -47,6 +63,7 @@ class Scorer:
         with single_threaded_blas():
             self.geometry = fit_geometry(self.context, gap, seed)
         self.originals = find_originals(self.context)
+        self._resident: dict[str, Any] = {}
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
         """A copy of a context row is not its own neighbour."""
@@ -59,7 +76,14 @@ class Scorer:
 
     def _logits(self, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
         if len(rows) * self.context.size >= self.model.torch_work:
-            return self._in_torch(rows, own)
+            try:
+                return self._in_torch(self.model.torch_device)(rows, own)
+            except (RuntimeError, AssertionError) as error:
+                # torch has no one class for a driver, a build or a memory that will not do.
+                if self.model.torch_device == "cpu":
+                    raise
+                self.model.give_up_gpu(error)
+                return self._logits(rows, own)
         compiled = self._compiled
         if len(rows) < 2 * ROWS_PER_THREAD:
             return row_logits(compiled, rows, own)
@@ -74,11 +98,14 @@ class Scorer:
             evidence = Evidence(*map(np.concatenate, zip(*parts, strict=True)))
             return bundle(geometry, self.model.encoder.encode(evidence, column_traits(geometry)))
 
-    @cached_property
-    def _in_torch(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def _in_torch(self, device: str) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         from fomostream.model.torch_scorer import TorchScorer
 
-        return TorchScorer(self.model.checkpoint, self.model.torch_device, self.context, self.geometry, self.seed)
+        if device not in self._resident:
+            self._resident = {
+                device: TorchScorer(self.model.checkpoint, device, self.context, self.geometry, self.seed)
+            }
+        return self._resident[device]
 
 
 def load_model(path: str | Path | None = None, device: str = "auto") -> Model:
@@ -96,9 +123,10 @@ def _load_model(path: Path, version: int, device: str) -> Model:
 
 @cache
 def has_cuda() -> bool:
-    # Importing torch takes seconds, so look for the driver first.
-    if not (ctypes.util.find_library("cuda") or ctypes.util.find_library("nvcuda")):
+    try:
+        # Importing torch takes seconds, so load the driver first. By its name, since a slim image cannot search for it.
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        import torch
+    except (OSError, ImportError):
         return False
-    import torch
-
     return torch.cuda.is_available()

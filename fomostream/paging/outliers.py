@@ -94,8 +94,9 @@ class Watch:
         left, (names, values, _) = max(self.borne_out + QUIET - count, 0), scored.records
         if self.level and self.level.column in names:
             cells = values[rows[int(count == self.borne_out) : left + 1], names.index(self.level.column)]
-            self.level.since[0] += float(cells[cells <= LARGEST].sum())
-            self.level.since[1] += int(np.count_nonzero(cells <= LARGEST))
+            numbers = cells[np.abs(cells) <= LARGEST]
+            self.level.since[0] += float(numbers.sum())
+            self.level.since[1] += len(numbers)
         if left < len(rows):
             resolution = Resolution.NEW_NORMAL if self.level and self.level.has_stayed() else Resolution.ENDED
             ledger.close(self.key, Kind.OUTLIER, resolution, int(rows[left]), int(scored.positions[rows[left]]))

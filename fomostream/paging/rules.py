@@ -64,7 +64,7 @@ class Rules:
             if is_listed(cause.column, (name,)) and abs(change) < size * (abs(cause.expected) if is_share else 1):
                 return False
         # Coming back from a change the other way is no change.
-        coming_back = before is not None and (cause.value - before) * change < change**2 / 2
+        coming_back = before is not None and (cause.value - before) * change < change * change / 2
         wanted = (sign for name, sign in self.directions.items() if is_listed(cause.column, (name,)))
         return all(sign == direction(cause) and not coming_back for sign in wanted)
 

@@ -20,7 +20,7 @@ from fomostream.io.csv_format import distinct
 from fomostream.io.csv_layout import DELIMITERS
 from fomostream.io.decimals import to_point
 from fomostream.io.fields import ADDED, PREFIX
-from fomostream.schema.cells import encode, flatten
+from fomostream.schema.cells import encode, flatten, unfolded
 from fomostream.schema.keys import read_keys
 
 # A chunk has about this many cells.
@@ -41,7 +41,7 @@ class Chunk:
         """Encoded as `run` does."""
         part = self.columns.iloc[rows].reindex(columns=names)
         respell = partial(to_point, decimal=self.decimal)
-        return encode(names, part.to_numpy(object).ravel().tolist(), len(part), respell).values
+        return unfolded(encode(names, part.to_numpy(object).ravel().tolist(), len(part), respell).values)
 
     def texts(self, name: str | None) -> np.ndarray:
         """As keys. They are empty where there is no such cell."""

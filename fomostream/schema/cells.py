@@ -1,7 +1,8 @@
 """Every cell as one float64, so that a batch is an array before anyone knows what its columns are.
 
-A number is itself and a missing cell is NaN. Stamps, and above them other text, are codes far above any number. These
-values are stored in state, so the encoding is part of the state format.
+A number is itself and a missing cell is NaN. Stamps, and above them other text, are codes above LARGEST. So a number
+beyond that, of either sign, is folded to below -LARGEST, with its sign in its last bit. These values are stored in
+state, so the encoding is part of the state format.
 """
 
 import datetime
@@ -19,7 +20,7 @@ from fomostream.schema import stamps
 MAX_COLUMNS = 4096
 MAX_DEPTH = 32
 MAX_NAME_LENGTH = 1000
-# Numbers are clipped to this, so that sums of their squares stay finite.
+# Numbers are clipped to this for scoring, so that sums of their squares stay finite.
 LARGEST = 1e100
 # Of a text, this much is kept to name it in reasons.
 LABEL_LENGTH = 60
@@ -48,6 +49,23 @@ def is_text(values: np.ndarray) -> np.ndarray:
     return values > stamps.UNDATED
 
 
+def run_lengths(marked: np.ndarray, before: int = 0) -> np.ndarray:
+    """For each cell, how many marked ones in a row end with it. So many came `before` the first."""
+    places = np.arange(len(marked))
+    return places - np.maximum.accumulate(np.where(marked, -1 - before, places))
+
+
+def folded(numbers: np.ndarray) -> np.ndarray:
+    bits = (-np.abs(numbers)).view(np.int64) & ~1 | (numbers > 0)
+    return np.where(np.abs(numbers) > LARGEST, bits.view(np.float64), numbers)
+
+
+def unfolded(cells: np.ndarray, unit: np.ndarray | float = 1) -> np.ndarray:
+    """The numbers among them in this `unit`, and clipped. Codes stay as they are."""
+    numbers = np.where((cells < -LARGEST) & (cells.view(np.int64) & 1 == 1), -cells, cells)
+    return np.where(is_number(cells), (np.nan_to_num(numbers) / unit).clip(-LARGEST, LARGEST), cells)
+
+
 def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Callable[[str], str] = str.strip) -> Records:
     """`cells` holds `rows` rows, one after the other: numbers, text of any kind, booleans, times or None.
 
@@ -68,7 +86,7 @@ def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Calla
             value = known[text]
         else:
             value = known[text] = stamps.from_iso(text) or _encode_text(respell(text), labels)
-        if value > LARGEST:
+        if abs(value) > LARGEST:
             codes.append(value)
         return value
 
@@ -78,13 +96,13 @@ def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Calla
         codes.clear()
         values = try_array([str(cell) for cell in cells], inf=math.nan, on_fail=other)
     if np.count_nonzero(np.abs(values) > LARGEST) > len(codes):
-        values = np.where(np.isin(values, codes), values, values.clip(-LARGEST, LARGEST))
+        values = np.where(np.isin(values, codes), values, folded(values))
     return Records(tuple(names), values.reshape(rows, len(names)), labels)
 
 
 def encode_numbers(names: Sequence[str], values: np.ndarray) -> Records:
     values = np.asarray(values, np.float64)
-    return Records(tuple(names), np.where(np.isfinite(values), values.clip(-LARGEST, LARGEST), np.nan), {})
+    return Records(tuple(names), np.where(np.isfinite(values), folded(values), np.nan), {})
 
 
 def encode_mappings(records: Sequence[Mapping[str, Any]]) -> Records:
@@ -122,8 +140,10 @@ def flatten(record: Mapping[Any, Any]) -> dict[str, Any]:
     return flat
 
 
-def as_given(value: float, labels: Mapping[float, str]) -> float | str:
-    """The text behind a code. A number, or NaN, is itself."""
+def as_given(value: float, labels: Mapping[float, str], unit: float = 1) -> float | str:
+    """The text behind a code. A number, or NaN, is that many units."""
+    if not value > LARGEST:
+        return value * unit
     return "a timestamp" if stamps.FIRST_CODE <= value <= stamps.UNDATED else labels.get(value, value)
 
 
@@ -137,7 +157,7 @@ def _in_microseconds(time: np.datetime64 | np.timedelta64) -> Any:
 
 def _encode_text(text: str, labels: dict[float, str]) -> float:
     if (number := try_float(text, inf=math.nan, on_fail=None)) is not None:
-        return min(max(number, -LARGEST), LARGEST)
+        return folded(np.array(number)).item() if abs(number) > LARGEST else number
     lowered = text.lower()
     if lowered in _WORDS:
         return _WORDS[lowered]

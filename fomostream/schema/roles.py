@@ -6,13 +6,15 @@ from enum import StrEnum
 
 import numpy as np
 
-from fomostream.schema.cells import is_number, is_text
+from fomostream.schema.cells import is_number, is_text, run_lengths
 from fomostream.schema.stamps import is_stamp
 from fomostream.settings import Settings
 
 MAX_CATEGORIES = 64
 # A column with fewer values than this, and in under a tenth of the rows, is too empty to judge.
 ENOUGH_VALUES = 16
+# Chance does not bring this many numbers in a row to a column of text.
+UNBROKEN_NUMBERS = 48
 # Roles are judged on this many of the latest rows.
 JUDGED_ROWS = 1024
 # Seconds since 1970, from 2008 to 2050.
@@ -59,6 +61,8 @@ def assign_roles(
         role = _role(name, latest[names[name]])
         if role is Role.EMPTY:
             role = _role(name, context[:, names[name]])
+        elif role in (Role.CATEGORY, Role.FREE_TEXT, Role.ID) and _is_in_outage(name, context[:, names[name]]):
+            role = Role.NUMBER
         if chosen and role in (Role.TIMESTAMP, Role.COUNTER, Role.ID) and is_number(latest[names[name]]).any():
             role = Role.NUMBER
         roles[name] = Role.CATEGORY if chosen and role is Role.FREE_TEXT else role
@@ -102,6 +106,17 @@ def _role(name: str, cells: np.ndarray) -> Role:
         if np.mean(is_text(present)) > 0.5:
             return Role.ID if distinct > 0.95 * len(present) else Role.FREE_TEXT
     return _numeric_role(name, numbers)
+
+
+def _is_in_outage(name: str, cells: np.ndarray) -> bool:
+    """Whether it is a measurement for which text has stood in for a while."""
+    numbers = is_number(cells)
+    return bool(
+        is_text(cells).any()
+        and run_lengths(numbers).max() >= UNBROKEN_NUMBERS
+        and len(np.unique(cells[numbers])) > ENOUGH_VALUES
+        and _numeric_role(name, cells[numbers][-JUDGED_ROWS:]) is Role.NUMBER
+    )
 
 
 def _numeric_role(name: str, numbers: np.ndarray) -> Role:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fomostream.compiled.compiler import compiled
 from fomostream.compiled.lanes import padded
-from fomostream.evidence import CONSTANT_SCALE, STATISTICS, Statistic
+from fomostream.evidence import CONSTANT_SCALE, SMALLEST, STATISTICS, Statistic
 from fomostream.signals import matching
 from fomostream.signals.filters import Series, follow
 from fomostream.signals.fitting import evenly, fit_filters, replay
@@ -19,6 +19,8 @@ FEWEST_ROWS = 48
 REACH = 1000.0
 # The most records between refreshes. A refresh costs about as much as scoring them does.
 REFRESH_EVERY = 1024
+# The squares of tiny numbers vanish, so they are also summed at this many times their size.
+MAGNIFIED = 2.0**700
 
 
 def refresh_interval(age: int) -> int:
@@ -140,7 +142,7 @@ class Timeline:
 def _standard_units(numbers: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and standard deviation, over the cells that are there."""
     d = numbers.shape[1]
-    origin, sums, squares, counts = np.zeros((4, d))
+    origin, sums, squares, counts, tiny_squares = np.zeros((5, d))
     for row in members:
         for j in range(d):
             if not np.isnan(numbers[row, j]):
@@ -148,11 +150,13 @@ def _standard_units(numbers: np.ndarray, members: np.ndarray) -> tuple[np.ndarra
                 origin[j] = origin[j] if counts[j] else numbers[row, j]
                 off = numbers[row, j] - origin[j]
                 sums[j], squares[j], counts[j] = sums[j] + off, squares[j] + off * off, counts[j] + 1
+                tiny_squares[j] += min(abs(off) * MAGNIFIED, MAGNIFIED**0.5) ** 2
     for j in range(d):
         mean = sums[j] / max(counts[j], 1)
         origin[j] += mean
-        spread = np.sqrt(max(squares[j] / max(counts[j], 1) - mean * mean, 0))
-        squares[j] = spread if spread > 0 else CONSTANT_SCALE * (abs(origin[j]) if abs(origin[j]) > 1e-100 else 1)
+        total, unit = (squares[j], 1.0) if squares[j] > 1 / MAGNIFIED else (tiny_squares[j], MAGNIFIED)
+        spread = np.sqrt(max(total / max(counts[j], 1) - (mean * unit) ** 2, 0)) / unit
+        squares[j] = spread if spread > 0 else CONSTANT_SCALE * (abs(origin[j]) if abs(origin[j]) > SMALLEST else 1)
     return origin, squares
 
 

@@ -24,6 +24,8 @@ def dump_engine(engine: Engine) -> tuple[dict[str, Any], Arrays]:
     entry = {
         "names": list(reservoir.names),
         "labels": list(reservoir.labels.items()),
+        "newcomers": reservoir.newcomers,
+        "huge": reservoir.huge,
         "marks": {"next_refresh": reservoir.next_refresh, "fitted": reservoir.fitted},
         "fitted_verdicts": verdicts.fitted,
         "timing": vars(reservoir.timing) | {"profile": profile.names},
@@ -38,6 +40,7 @@ def load_engine(entry: dict[str, Any], arrays: Arrays, settings: Settings) -> En
     reservoir = Reservoir(**entry["marks"])
     reservoir.name_columns(entry["names"])
     reservoir.labels, reservoir.size = dict(entry["labels"]), len(arrays["values"])
+    reservoir.newcomers, reservoir.huge = entry["newcomers"], entry["huge"]
     for name in Reservoir.BLANKS:
         setattr(reservoir, name, arrays[name].copy())
     reservoir.timing = Timing(**entry["timing"] | {"profile": _profile(entry["timing"].get("profile"), arrays)})

@@ -46,4 +46,4 @@ def _stream_from_format_1(entry: dict[str, Any], arrays: Arrays) -> tuple[dict[s
         "status": np.where(standing == IN_CONTEXT_1, Status.ADMITTED, standing).astype(np.int8),
     }
     marks = {"next_refresh": marks["next_review"], "fitted": fitted}
-    return entry | {"marks": marks, "model": None, "timing": {}}, arrays | upgraded
+    return entry | {"marks": marks, "model": None, "timing": {}, "newcomers": {}, "huge": []}, arrays | upgraded

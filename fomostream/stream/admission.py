@@ -28,16 +28,16 @@ DRIFT_LEVEL = 0.05
 FAR_ABOVE, MOST_SCREENED = 2.5, 0.1
 
 
-def review(reservoir: Reservoir) -> list[np.ndarray]:
+def review(reservoir: Reservoir, outage: np.ndarray) -> list[np.ndarray]:
     """Judge the records that have waited long enough. Return the episodes that have ended since the last review."""
     waiting = reservoir.where(Status.WAITING)
     due = waiting[waiting < reservoir.size - WAIT]
     # The ordinary records of an episode are admitted, so that a slight change is soon learned and a fault is not.
     held = _in_episode(reservoir, due) & (reservoir.p_values[due] <= FLAGGABLE)
-    reservoir.status[due] = np.where(held, Status.QUARANTINED, Status.ADMITTED)
+    reservoir.status[due] = np.where(held | outage[due], Status.QUARANTINED, Status.ADMITTED)
     for episode in episodes(reservoir, Status.QUARANTINED):
         if episode[-1] - episode[0] >= LASTING:
-            reservoir.status[episode[reservoir.logits[episode] < HARMLESS]] = Status.ADMITTED
+            reservoir.status[episode[(reservoir.logits[episode] < HARMLESS) & ~outage[episode]]] = Status.ADMITTED
     ended = [each for each in episodes(reservoir, Status.QUARANTINED) if each[-1] + CALM < reservoir.size - WAIT]
     for episode in ended:
         reservoir.status[episode] = Status.EXCLUDED

@@ -65,15 +65,15 @@ class Blame:
         amounts = self.finding.amounts[row] + 1e-12
         return {self.names[j]: float(amounts[j] / amounts.sum()) for j in np.argsort(-amounts, kind="stable")}
 
-    def causes(self, labels: Mapping[float, str]) -> list[list[Cause]]:
+    def causes(self, labels: Mapping[float, str], units: Mapping[str, float]) -> list[list[Cause]]:
         worst = np.argsort(-self.finding.amounts, axis=1, kind="stable")[:, :MOST_NAMED]
         parts = (np.take_along_axis(array, worst, 1).tolist() for array in self.finding)
         return [
             [
                 Cause(
                     self.names[column],
-                    as_given(seen, labels),
-                    as_given(expected, labels),
+                    as_given(seen, labels, units.get(self.names[column], 1)),
+                    as_given(expected, labels, units.get(self.names[column], 1)),
                     Symptom(symptom),
                     self.measures[column],
                     None if math.isnan(wall) else wall,

@@ -16,6 +16,7 @@ from fomostream.signals.scales import place
 from fomostream.signals.timeline import FEWEST_ROWS, REFRESH_EVERY, Cursor, Timeline, Trace
 from fomostream.stream.adjustment import Adjusted, Adjustment
 from fomostream.stream.measuring import Measured, Meter, Place
+from fomostream.stream.outages import Outages
 from fomostream.stream.reservoir import Reservoir
 
 # The table logits of this many members show what is usual.
@@ -31,6 +32,7 @@ class Position(NamedTuple):
 
     place: Place
     cursor: Cursor | None
+    blanks: int  # records in a row that have had no measurement
 
 
 class Reading(NamedTuple):
@@ -38,14 +40,15 @@ class Reading(NamedTuple):
 
     logits: np.ndarray
     table_logits: np.ndarray
-    novel: np.ndarray
+    novel: np.ndarray  # it has a first-time category or gap, or is in an outage
     trace: Trace | None  # None where the order of rows is not used
     measured: Measured
     adjusted: Adjusted
+    blanks: int
 
     @property
     def after(self) -> Position:
-        return Position(self.measured.after, self.trace.cursor if self.trace else None)
+        return Position(self.measured.after, self.trace.cursor if self.trace else None, self.blanks)
 
 
 class Context:
@@ -61,6 +64,7 @@ class Context:
         self.meter = Meter(reservoir, stop)
         measured = self.meter.replay(raw)
         self.features = Features(self.roles, names, measured.rows[members])
+        self.outages = Outages(self.features, self.roles, raw, members)
         self.adjustment = None
         if measured.times and not set(reservoir.timing.seasonal).isdisjoint(self.features.numeric):
             self.adjustment = Adjustment(reservoir, self.features.numeric, measured.times.wall[members])
@@ -86,22 +90,29 @@ class Context:
             self.table_traits = np.array([median, high - median], np.float32)
             self.weighing = model.gates.encode(timeline.traits, self.table_traits)
             logits = self._weigh(timeline, timeline.replay(self.tabled[sample]), logits)
-        self.start = Position(measured.after, timeline.start if timeline else None)
+        self.start = Position(measured.after, timeline.start if timeline else None, self.outages.start)
         self.median_logit, self.usual_logit = _median_and_high(logits)
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether it has a column to score."""
+        return self.features.width > 0
 
     def read(self, rows: np.ndarray, position: Position) -> Reading:
         """For raw `rows`, as the records that come at `position`."""
         measured = self.meter.measure(rows, position.place)
         adjusted = self._adjusted(measured)
         features, numbers, novel = self.features.table(adjusted.rows)
+        outage, blanks = self.outages.follow(rows, position.blanks)
+        novel |= outage
         if self.timeline is None or position.cursor is None:
             logits = self.scorer.logits(features)
-            return Reading(logits, logits, novel, None, measured, adjusted)
+            return Reading(logits, logits, novel, None, measured, adjusted, blanks)
         trace = self.timeline.follow(numbers, position.cursor, adjusted.seasons)
         self.timeline.discount_drift(features, trace.statistics)
         table_logits = self.scorer.logits(features)
         logits = self._weigh(self.timeline, trace.statistics, table_logits)
-        return Reading(logits, table_logits, novel, trace, measured, adjusted)
+        return Reading(logits, table_logits, novel, trace, measured, adjusted, blanks)
 
     def reread(self, places: np.ndarray) -> np.ndarray:
         """The logits that the members at `places`, which are in order, would get as new records."""

@@ -12,14 +12,16 @@ import numpy as np
 from fomostream.errors import InputError
 from fomostream.model.scorer import load_model
 from fomostream.schema.cells import Records
+from fomostream.schema.roles import Role
 from fomostream.settings import NONE, Settings, Span
 from fomostream.signals.timeline import REFRESH_EVERY
 from fomostream.stream.baseline import Assessment, Baseline
 from fomostream.stream.blame import Blame, blame
 from fomostream.stream.calibration import softplus
 from fomostream.stream.context import Context, Position
+from fomostream.stream.newcomers import screen_columns
 from fomostream.stream.refresh import FEWEST_ROWS, Refresher
-from fomostream.stream.reservoir import Reservoir
+from fomostream.stream.reservoir import HUGE_UNIT, Reservoir
 from fomostream.stream.results import Results
 from fomostream.stream.verdicts import OUTLIER, UNKNOWN, Verdicts
 
@@ -38,7 +40,9 @@ class Engine:
         self.settings, self.model = settings, load_model(settings.model, settings.device)
         self.reservoir = reservoir = reservoir or _empty_reservoir(settings.warmup)
         self.verdicts = verdicts or Verdicts()
+        # None in warm-up, which lasts until there is a column to score. The roles then say why there is none.
         self.baseline: Baseline | None = None
+        self.roles: dict[str, Role] | None = None
         self._refresher = Refresher(reservoir, self.verdicts, settings, self.model)
         self._position: Position
         self._adopted = 0
@@ -121,7 +125,7 @@ class Engine:
 
     def learn(self, records: Records, assessment: Assessment | None) -> None:
         """Take in what was last assessed. The records must not run past the next refresh; one never does."""
-        place = self.reservoir.append(records)
+        place = self.reservoir.append(screen_columns(records, self.reservoir, self.settings))
         if assessment:
             self.reservoir.p_values[place] = np.fmin(assessment.p_values, 1)
             self._keep(place, assessment)
@@ -166,7 +170,8 @@ class Engine:
         if suspects and dismissed is not None:
             results.dismissed[part] = dismissed
         if len(wanted := np.flatnonzero(flagged | suspect)):
-            found = self.blame(assessment, wanted).causes(ChainMap(segment.labels, self.reservoir.labels))
+            labels = ChainMap(segment.labels, self.reservoir.labels)
+            found = self.blame(assessment, wanted).causes(labels, dict.fromkeys(self.reservoir.huge, HUGE_UNIT))
             for row, causes in zip(wanted.tolist(), found, strict=True):
                 if flagged[row]:
                     results.causes[part.start + row] = causes
@@ -177,7 +182,8 @@ class Engine:
         """Make the last baseline again, and follow the records since. What they scored on arrival stands."""
         self._use(baseline := self._refresher.current())
         reservoir, since = self.reservoir, slice(self.reservoir.fitted, self.reservoir.size)
-        if reservoir.size > reservoir.fitted:
+        self._refresher.hasten(baseline)
+        if self.baseline and reservoir.size > reservoir.fitted:
             logits, p_values = reservoir.logits[since].copy(), reservoir.p_values[since]
             self._keep(since, assessment := baseline.assess(reservoir.values[since], self._position))
             np.copyto(reservoir.logits[since], logits, where=~np.isnan(logits))
@@ -200,7 +206,12 @@ class Engine:
         self._adopted += adopted
 
     def _use(self, baseline: Baseline) -> None:
-        self.baseline, self._position = baseline, baseline.context.start
+        context = baseline.context
+        self.baseline, self.roles, self._position = (
+            baseline if context.is_usable else None,
+            context.roles,
+            context.start,
+        )
 
     def _keep(self, place: slice, assessment: Assessment) -> None:
         reading, dismissed = assessment.reading, assessment.dismissed

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fomostream.model.geometry import fit_marginals
+from fomostream.model.geometry import fit_marginals, standardised
 from fomostream.model.kernels.table_evidence import to_points
 from fomostream.schema.features import Features
 from fomostream.schema.roles import assign_roles
@@ -132,7 +132,7 @@ class Feedback:
         return np.log((from_normal + NEAR_ENOUGH) / (_mean_nearest(points, self.faults, NEAREST_FAULTS) + NEAR_ENOUGH))
 
     def _standard(self, rows: np.ndarray) -> np.ndarray:
-        return ((self.features.table(rows).features - self.marginals.centre) / self.marginals.scale).clip(-1e12, 1e12)
+        return standardised(self.marginals, self.features.table(rows).features)
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         """Both of the model's metrics, side by side."""

@@ -9,7 +9,7 @@ from fomostream.paging.incident import Line
 from fomostream.paging.outliers import Scored
 from fomostream.paging.pager import Pager
 from fomostream.schema.cells import Records, as_given, show
-from fomostream.schema.roles import USED, describe_roles
+from fomostream.schema.roles import describe_roles
 from fomostream.settings import Routing, Settings
 from fomostream.stream.batch import Batch
 from fomostream.stream.engine import Engine
@@ -74,12 +74,7 @@ class Streams:
 
     def require_a_usable_column(self) -> None:
         engine = self.engines.get("")
-        if (
-            engine
-            and engine.context
-            and not engine.warming
-            and not any(role in USED for role in engine.context.roles.values())
-        ):
+        if engine and engine.roles is not None and engine.baseline is None:
             raise InputError("no column can be scored. Name some with --columns, or set --delimiter")
 
     def require_time(self, ended: bool = False) -> bool:
@@ -104,9 +99,9 @@ class Streams:
                 results.rejected.update(dict.fromkeys(rows.tolist(), cause))
                 continue
             engine = self._engine(key)
-            context, own = engine.context, None if verdicts is None else verdicts[rows]
+            roles, own = engine.roles, None if verdicts is None else verdicts[rows]
             results.put(rows, engine.process(records.take(rows), own, with_reasons, self.suspects))
-            if engine.context is not context or not self._announced:
+            if engine.roles is not roles or not self._announced:
                 self._announce(engine)
 
     def _judge(self, id: str, is_fault: bool) -> None:
@@ -134,8 +129,8 @@ class Streams:
 
     def _announce(self, engine: Engine) -> None:
         """The first key speaks for all, or a thousand keys would mean a thousand lines."""
-        if engine.context and not self.quiet and not (self._announced and self.routing.key):
-            description = describe_roles(engine.context.roles)
+        if engine.roles is not None and not self.quiet and not (self._announced and self.routing.key):
+            description = describe_roles(engine.roles) + ("" if engine.baseline else ". The warm-up goes on")
             if description != self._announced:
                 log.info(description)
                 if doubt := engine.reservoir.timing.doubt(engine.reservoir.names, engine.reservoir.rows):

@@ -6,12 +6,12 @@ Episodes are compared by their signatures: how far each statistic of each column
 import numpy as np
 
 from fomostream.evidence import Statistic
+from fomostream.model.geometry import standardised
 from fomostream.signals.fitting import evenly
 from fomostream.signals.scales import tails_out
 from fomostream.stream.context import Context
+from fomostream.stream.outages import OCCASIONS
 
-# An episode is normal once it has come this many times.
-OCCASIONS = 5
 # Two episodes are alike if their signatures overlap by this share.
 ALIKE = 0.7
 # A signature is taken from up to this many of an episode's records.
@@ -50,5 +50,5 @@ def _signature(context: Context, places: np.ndarray) -> np.ndarray:
     else:
         # With no order, a record has only its own cells to go by. Three standard deviations stand in for the tail.
         marginals = context.scorer.geometry.marginals
-        out = (context.features.table(context.rows[places]).features - marginals.centre) / (3 * marginals.scale)
+        out = standardised(marginals, context.features.table(context.rows[places]).features) / 3
     return np.sqrt(np.maximum([out.max(axis=0), -out.min(axis=0)], 1) - 1).ravel()

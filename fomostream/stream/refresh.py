@@ -7,10 +7,12 @@ from datetime import timedelta
 import numpy as np
 
 from fomostream.model.scorer import Model
-from fomostream.settings import ADAPT_AFTER, Settings
+from fomostream.schema.cells import is_number, unfolded
+from fomostream.settings import ADAPT_AFTER, WARMUP, Settings
 from fomostream.signals.timeline import refresh_interval
 from fomostream.stream import admission
 from fomostream.stream.baseline import Baseline
+from fomostream.stream.outages import LONGEST_GAP
 from fomostream.stream.recurrence import recurring
 from fomostream.stream.reservoir import Reservoir, Status
 from fomostream.stream.timekeeping import records_in, review_timing
@@ -30,9 +32,20 @@ class Refresher:
     def first(self, screen: bool) -> Baseline:
         """From all the records so far. `screen` them unless they are known to be good."""
         reservoir = self.reservoir
+        if reservoir.fitted:
+            # The warm-up has had nothing to score, and goes on over its latest records.
+            reservoir.keep_latest(WARMUP)
+            reservoir.forget_arrivals(slice(None))
+        else:
+            reservoir.settle_units()
+            self.verdicts.rows = unfolded(self.verdicts.widened(len(reservoir.names)), reservoir.units)
         reservoir.status[: reservoir.size] = Status.ADMITTED
         review_timing(reservoir, self.verdicts, self.settings)
         baseline = self._renewed()
+        if LONGEST_GAP < (begun := baseline.context.outages.blank(reservoir.rows).argmin()) < reservoir.size - 1:
+            reservoir.status[:begun] = Status.EXCLUDED
+            reservoir.forget_arrivals(slice(None))
+            baseline = self._renewed()
         if screen and len(faults := admission.screen(reservoir)):
             reservoir.status[faults] = Status.EXCLUDED
             reservoir.forget_arrivals(reservoir.where(Status.ADMITTED))
@@ -44,17 +57,21 @@ class Refresher:
         """Put off the refresh that is due, if the context is full and nothing has happened. Return whether it was."""
         reservoir, size = self.reservoir, len(baseline.context.members)
         recent = reservoir.size - reservoir.fitted <= (STEADY_INTERVALS - 1) * self._interval(size)
-        if postponed := size == self.settings.context_size and recent and admission.is_steady(reservoir):
+        if postponed := size == self.settings.context_size and recent and self._is_steady():
             self._schedule(size)
         return postponed
 
     def next(self, baseline: Baseline) -> tuple[Baseline, int]:
         """The baseline after this one, and how many records have just become the new normal."""
         reservoir = self.reservoir
-        ended = admission.review(reservoir)
+        outage = baseline.context.outages.held(reservoir, self.settings)
+        ended = admission.review(reservoir, outage)
         adapt_after = self._adapt_after()
         self._exclude_faults(baseline, reservoir.where(Status.WAITING, Status.QUARANTINED))
-        self._admit(baseline, adopted := admission.new_normal(reservoir, adapt_after))
+        adopted = admission.new_normal(reservoir, adapt_after)
+        if outage[adopted].any():
+            reservoir.status[adopted[outage[adopted]]], adopted = Status.EXCLUDED, adopted[:0]
+        self._admit(baseline, np.r_[adopted, baseline.context.outages.recurring(reservoir)])
         if rescore := review_timing(reservoir, self.verdicts, self.settings):
             reservoir.logits[:] = reservoir.matches[:] = np.nan
         baseline = self._renewed()
@@ -66,9 +83,22 @@ class Refresher:
             baseline.hold_out_latest()
         return baseline, len(adopted)
 
+    def hasten(self, baseline: Baseline) -> None:
+        """A context with no column to score is soon tried again."""
+        reservoir = self.reservoir
+        if not baseline.context.is_usable:
+            soon = max(reservoir.fitted + refresh_interval(WARMUP), reservoir.size + 1)
+            reservoir.next_refresh = min(reservoir.next_refresh, soon)
+
     def current(self) -> Baseline:
         """That of the last refresh."""
         return Baseline(self.reservoir, self.verdicts, self.settings, self.model)
+
+    def _is_steady(self) -> bool:
+        """A column that has begun to hold numbers is news, though nothing is flagged for it."""
+        rows, fitted = self.reservoir.rows, self.reservoir.fitted
+        silent = ~is_number(rows[max(fitted - LONGEST_GAP, 0) : fitted]).any(axis=0)
+        return not (silent & is_number(rows[-2:]).all(axis=0)).any() and admission.is_steady(self.reservoir)
 
     def _renewed(self) -> Baseline:
         span, size = self.settings.adapt_after, self.settings.context_size
@@ -78,6 +108,7 @@ class Refresher:
         if self._exclude_faults(baseline, baseline.context.members):
             baseline = self.current()
         self._schedule(len(baseline.context.members))
+        self.hasten(baseline)
         return baseline
 
     def _admit(self, baseline: Baseline, places: np.ndarray) -> bool:

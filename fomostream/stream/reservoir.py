@@ -5,12 +5,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from fomostream.schema.cells import MAX_COLUMNS, Records, is_text
+from fomostream.schema.cells import LARGEST, MAX_COLUMNS, Records, is_text, unfolded
+from fomostream.schema.roles import ENOUGH_VALUES
 from fomostream.signals.matching import MATCHES
 from fomostream.stream.timing import Timing
 
 # A stream's records repeat by themselves if some of this many of its latest do.
 DISTINCT_ROWS = 256
+# Up to this many columns are given time to gather enough values. More than that are a stray record's.
+SPARE_COLUMNS = 64
+# In this unit the largest float is under LARGEST, and no digit of an ordinary number is lost.
+HUGE_UNIT = 2.0**700
 
 
 class Status(IntEnum):
@@ -34,13 +39,17 @@ class Reservoir:
         self.next_refresh, self.fitted, self.size = next_refresh, fitted, 0
         self.names: dict[str, int] = {}
         self.labels: dict[float, str] = {}
+        # How many values each column has had that is not held yet.
+        self.newcomers: dict[str, int] = {}
+        # The columns whose numbers are held in HUGE_UNIT, from the end of the warm-up on.
+        self.huge: list[str] = []
         self.timing = Timing()
         # These have room for more than `size` rows.
         self.values = np.empty((0, 0))
         self.logits, self.p_values = np.empty((2, 0))
         self.matches = np.empty((0, MATCHES), np.float32)
         self.status = np.empty(0, np.int8)
-        self._in_order: tuple[str, ...] = ()
+        self.in_order: tuple[str, ...] = ()
 
     @property
     def rows(self) -> np.ndarray:
@@ -55,12 +64,23 @@ class Reservoir:
 
     def align(self, records: Records) -> np.ndarray:
         """The records' values in this reservoir's columns. Columns that it lacks are left out."""
-        if records.names == self._in_order:
-            return records.values
-        aligned = np.full((len(records.values), len(self.names)), np.nan)
-        sources = [index for index, name in enumerate(records.names) if name in self.names]
-        aligned[:, [self.names[records.names[index]] for index in sources]] = records.values[:, sources]
-        return aligned
+        aligned = records.values
+        if records.names != self.in_order:
+            aligned = np.full((len(records.values), len(self.names)), np.nan)
+            sources = [index for index, name in enumerate(records.names) if name in self.names]
+            aligned[:, [self.names[records.names[index]] for index in sources]] = records.values[:, sources]
+        in_units = self.fitted and (self.huge or np.count_nonzero(aligned < -LARGEST))
+        return unfolded(aligned, self.units) if in_units else aligned
+
+    @property
+    def units(self) -> np.ndarray:
+        return np.where(np.isin(self.in_order, self.huge), HUGE_UNIT, 1)
+
+    def settle_units(self) -> None:
+        """At the end of the warm-up, whose numbers are held as they came."""
+        beyond = np.count_nonzero(self.rows < -LARGEST, axis=0) > np.count_nonzero(np.abs(self.rows) <= LARGEST, axis=0)
+        self.huge = [name for name, index in self.names.items() if beyond[index]]
+        self.rows[:] = unfolded(self.rows, self.units)
 
     def has_had(self, record: Records) -> bool:
         """Whether this record is a copy of an earlier one, in a stream whose records do not repeat by themselves."""
@@ -76,7 +96,7 @@ class Reservoir:
 
     def append(self, records: Records) -> slice:
         """Return where they went."""
-        if records.names != self._in_order:
+        if records.names != self.in_order:
             self.add_columns(records)
         place = slice(self.size, self.size + len(records.values))
         if place.stop > len(self.status):
@@ -100,14 +120,24 @@ class Reservoir:
         keep[self.where(Status.QUARANTINED)[1:-most_held]] = False
         if np.count_nonzero(~keep) > self.size // 8:
             self._rearrange(np.flatnonzero(keep), self.size)
-            if self.labels:
-                self.labels = {code: self.labels[code] for code in np.unique(self.rows[is_text(self.rows)]).tolist()}
         self.fitted = self.size
 
+    def keep_latest(self, count: int) -> None:
+        dropped = max(self.size - count, 0)
+        self._rearrange(np.arange(dropped, self.size), count)
+        self.fitted = max(self.fitted - dropped, 1)
+
     def drop_unused_columns(self, context_size: int) -> np.ndarray:
-        """Forget the columns that have held no value since the context began. Return which columns are left."""
+        """Forget those that have held no value since the context began, and any crowd of rare ones.
+
+        Return which columns are left.
+        """
         used = ~np.isnan(self.rows[-1])
-        used[~used] = ~np.isnan(self.rows[self.members(context_size)[0] :, ~used]).all(axis=0)
+        counts = np.count_nonzero(~np.isnan(self.rows[self.members(context_size)[0] :, ~used]), axis=0)
+        rare = counts < min(ENOUGH_VALUES, self.size / 10)
+        used[~used] = ~rare if np.count_nonzero(rare) > SPARE_COLUMNS else counts > 0
+        if len(self.newcomers) > SPARE_COLUMNS:
+            self.newcomers = {}
         if not used.all():
             self.name_columns([name for name, index in self.names.items() if used[index]])
             self.values = self.values[:, used].copy("C")
@@ -115,7 +145,7 @@ class Reservoir:
 
     def name_columns(self, names: list[str]) -> None:
         self.names = {name: index for index, name in enumerate(names)}
-        self._in_order = tuple(names)
+        self.in_order = tuple(names)
 
     def add_columns(self, records: Records) -> None:
         """In the order in which they first hold a value, which does not depend on how the records were batched."""
@@ -139,4 +169,6 @@ class Reservoir:
             array.take(rows, axis=0, out=moved[: len(rows)], mode="clip")
             moved[len(rows) :] = blank
             setattr(self, name, moved)
-        self.size = len(rows)
+        dropped, self.size = self.size - len(rows), len(rows)
+        if dropped and self.labels:
+            self.labels = {code: self.labels[code] for code in np.unique(self.rows[is_text(self.rows)]).tolist()}

@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 
 import pytest
+from kafka import KafkaProducer
 from kafka.admin import ConfigResource
 
 from fomostream.errors import InputError
@@ -108,3 +109,17 @@ def test_a_state_topic_that_will_lose_state_is_refused_unless_it_holds_some(new_
         worker.stop()
         admin.alter_configs([ConfigResource("topic", state, {"cleanup.policy": policy})])
     assert "so retention will delete state" in topic.worker().ready().log.read_text()
+
+
+def test_a_transaction_that_stays_open_is_named_and_waited_out(new_topic):
+    topic = new_topic()
+    topic.create(state := f"fomostream.{topic.name}.state", {"cleanup.policy": "compact"})
+    topic.produce([{"a": 1}])
+    with closing(KafkaProducer(bootstrap_servers=topic.servers, transactional_id=topic.name)) as other:
+        other.init_transactions()
+        other.begin_transaction()
+        other.send(state, b"never", b"head").get(30)
+        worker = topic.worker(env={"FOMOSTREAM_KAFKA_TRANSACTION_TIMEOUT_MS": "1000"})
+        wait_for(lambda: f"an open transaction blocks partition 0 of {state}" in worker.log.read_text(), 40)
+        other.abort_transaction()
+    assert len(topic.read(1)) == 1

@@ -10,7 +10,7 @@ from fomostream.evidence import Row
 from fomostream.model.geometry import fit_geometry
 from fomostream.model.kernels.copies import copied
 from fomostream.model.kernels.table_evidence import describe, neighbours, place
-from fomostream.model.scorer import Scorer, load_model
+from fomostream.model.scorer import Model, Scorer, has_cuda, load_model
 from fomostream.model.torch_scorer import TorchScorer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -100,3 +100,29 @@ def test_a_forked_child_can_score():
     expected = total_score(0)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(total_score, [0]).get(60) == expected
+
+
+@pytest.mark.parametrize(
+    "failure", [torch.OutOfMemoryError("CUDA out of memory.\nTry less"), RuntimeError("CUDA error")]
+)
+def test_a_gpu_that_fails_is_left_for_the_cpu_unless_it_was_asked_for(rng, monkeypatch, failure):
+    def fail(*arguments):
+        raise failure
+
+    context, rows, checkpoint = rng.normal(size=(300, 3)), rng.normal(size=(50, 3)), load_model().checkpoint
+    monkeypatch.setattr("fomostream.model.scorer.has_cuda", lambda: True)
+    monkeypatch.setattr("fomostream.model.scorer.GPU_WORK_PER_THREAD", 1)
+    monkeypatch.setattr("fomostream.model.torch_scorer.load_network", fail)
+    auto, cpu = Model(checkpoint, "auto"), Model(checkpoint, "cpu")
+    assert auto.torch_device == "cuda"
+    np.testing.assert_array_equal(Scorer(auto, context).logits(rows), Scorer(cpu, context).logits(rows))
+    assert auto.torch_device == "cpu"
+    with pytest.raises(InputError, match=r"the GPU has failed \(CUDA [\w .]+\): use"):
+        Scorer(Model(checkpoint, "cuda"), context).logits(rows)
+
+
+def test_the_driver_is_found_where_libraries_cannot_be_searched_for(monkeypatch):
+    monkeypatch.setattr("ctypes.util.find_library", lambda name: None)
+    monkeypatch.setattr("ctypes.CDLL", lambda name: name)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert has_cuda.__wrapped__()

@@ -91,11 +91,11 @@ def test_columns_that_have_left_the_context_are_forgotten(rng):
     assert engine.reservoir.values.shape[1] == len(engine.reservoir.names)
 
 
-def test_a_forgotten_column_frees_its_place_under_the_limit(rng, run):
-    inputs = [{"kept": value} for value in rng.normal(size=9000)]
-    inputs[0]["old"] = inputs[100]["early"] = inputs[8500]["new"] = [0] * 2100
-    ran = run("\n".join(map(json.dumps, inputs)), "--context-size", 100, "--warmup", 50)
-    assert [row for row, line in enumerate(ran.out.splitlines()) if json.loads(line)["status"] == "rejected"] == [100]
+def test_a_record_that_fills_the_limit_on_columns_does_not_keep_others_out(rng, run):
+    inputs = [{"old": [0] * 4096}, *({"kept": value} for value in rng.normal(size=600)), {"kept": 30}]
+    outputs = [json.loads(line) for line in run("\n".join(map(json.dumps, inputs))).out.splitlines()]
+    assert {output["status"] for output in outputs} == {"warmup", "scored"}
+    assert outputs[-1]["reason"].startswith("kept=30")
 
 
 @pytest.mark.parametrize("memory", [0, 0.95])

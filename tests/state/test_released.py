@@ -5,9 +5,12 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pytest
 import safetensors.numpy
 
 from fomostream.settings import Routing, Settings
+from fomostream.state.container import unpack
+from fomostream.state.migrations import from_format_1
 from fomostream.state.streams import restore_streams
 from fomostream.stream.keyed import Streams
 from tests.helpers import DAY, FIXTURES, flags, times
@@ -73,3 +76,10 @@ def test_a_checkpoint_of_format_1_gets_time_evidence_in_an_even_mix(rng):
     flagged = flags(values, model=str(FIXTURES / "checkpoint-1.safetensors"))
     assert flagged[2830:].mean() > 0.8
     assert flagged[:2800].mean() < 0.03
+
+
+@pytest.mark.parametrize(("stored", "opened"), [(["7.0", "8"], ["7", "8"]), (["7.0", "7"], ["7.0", "7"])])
+def test_keys_of_format_1_take_today_s_spelling_and_none_is_lost(stored, opened):
+    _, header, arrays = unpack((FIXTURES / "state-1.safetensors").read_bytes())
+    entries = [entry | {"key": key} for entry, key in zip(header["streams"], stored, strict=True)]
+    assert [entry["key"] for entry, _ in from_format_1(entries, arrays)] == opened

@@ -4,6 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -143,3 +144,13 @@ def test_only_settings_that_shape_the_state_must_agree(saved):
         restore_streams(new_streams(ignore=("a",)), saved)
     restore_streams(streams := new_streams(alpha=0.05, device="cpu"), saved)
     assert set(streams.engines) == {"p", "q"}
+
+
+def test_the_count_of_tensors_does_not_grow_with_the_keys():
+    """safetensors limits its header, which lists them."""
+    sizes = []
+    for count in (1, 2000):
+        streams = Streams(Settings(), Routing("key"))
+        streams.process(Batch(records(np.ones(count)), list(map(str, range(count))), {}))
+        sizes.append(len(safetensors.numpy.load(dump_streams(streams))))
+    assert sizes[0] == sizes[1]

@@ -33,7 +33,7 @@ CLIENT_OPTIONS: dict[str, type | list[str]] = {
     "connections_max_idle_ms": int,
     "compression_type": ["none", "gzip", "snappy", "lz4", "zstd"],
 }
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "client_id": "fomostream",
     "bootstrap_timeout_ms": BOOTSTRAP_MS,
     "reconnect_backoff_max_ms": 2000,
@@ -75,6 +75,11 @@ class Cluster:
     @property
     def verdict_topic(self) -> str:
         return self._topic_of_group(".verdicts")
+
+    @property
+    def patience_ms(self) -> int:
+        """For another worker's transaction to end."""
+        return 4 * (_DEFAULTS | dict(self.options))["transaction_timeout_ms"]
 
     def admin(self, **extra: Any) -> KafkaAdminClient:
         return self._client(KafkaAdminClient, extra)

@@ -7,6 +7,7 @@ from typing import Any
 from kafka import KafkaConsumer, TopicPartition, errors
 
 from fomostream.io.kafka.state_log import StateLog
+from fomostream.io.kafka.transactions import Blocked
 from fomostream.io.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -18,8 +19,10 @@ BATCH_RECORDS = 8192
 class Partitions:
     """Of one session. The client never picks an offset by itself, since it would skip records in silence."""
 
-    def __init__(self, consumer: KafkaConsumer, restored: Callable[[int], StateLog], tally: Tally) -> None:
-        self.consumer, self.restored, self.tally = consumer, restored, tally
+    def __init__(
+        self, consumer: KafkaConsumer, restored: Callable[[int], StateLog], tally: Tally, patience_ms: int
+    ) -> None:
+        self.consumer, self.restored, self.tally, self.patience_ms = consumer, restored, tally, patience_ms
         self.logs: dict[TopicPartition, StateLog] = {}
         # Where the last transaction left each, or where reading began.
         self.offsets: dict[TopicPartition, int] = {}
@@ -66,8 +69,7 @@ class Partitions:
         """Restore any state that we lack for the present assignment, and seek to where it ends."""
         logs, offsets = {}, {}
         for place in sorted(self.consumer.assignment()):
-            # This waits until the last owner's transaction has ended, one way or the other.
-            committed = self.consumer.committed(place, timeout_ms=120_000)
+            committed = self._committed(place)
             state = self.logs.get(place)
             if state is None or state.offset != committed:
                 state = self.restored(place.partition)
@@ -82,11 +84,18 @@ class Partitions:
             log.warning(f"{place.topic} has been made again, so partition {place.partition} is read from its start")
             return self._beginning(place)
         if None not in (committed, state.offset) and committed != state.offset:
-            if self.consumer.committed(place, timeout_ms=120_000) != committed:
+            if self._committed(place) != committed:
                 raise errors.CommitFailedError("the partition moved on to another worker")
             raise state.refusal(f"it ends at offset {state.offset}, but the group's offset is {committed}")
         start = committed if state.offset is None else state.offset
         return self._beginning(place) if start is None else start
+
+    def _committed(self, place: TopicPartition) -> int | None:
+        """This waits until the last owner's transaction has ended, one way or the other."""
+        try:
+            return self.consumer.committed(place, timeout_ms=self.patience_ms)
+        except errors.KafkaTimeoutError:
+            raise Blocked(f"the group's offset in partition {place.partition}") from None
 
     def _go_to(self, place: TopicPartition, wanted: int, found: int) -> None:
         self.consumer.seek(place, found)

@@ -6,6 +6,7 @@ the journal is larger than the snapshot, a new snapshot starts again at slot 0, 
 """
 
 import json
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
@@ -15,7 +16,7 @@ from kafka.errors import KafkaTimeoutError
 from fomostream.errors import InputError
 from fomostream.io.dialect import Dialect
 from fomostream.io.kafka.cluster import Cluster
-from fomostream.io.kafka.transactions import Message
+from fomostream.io.kafka.transactions import Blocked, Message
 from fomostream.paging.incident import Line
 from fomostream.state import streams as state
 from fomostream.state.container import FORMAT
@@ -99,10 +100,15 @@ class StateLog:
             return messages
         with closing(self.cluster.consumer(max_partition_fetch_bytes=2**24, fetch_max_wait_ms=100)) as consumer:
             consumer.assign([place])
+            moved = time.monotonic()
             while (consumer.position(place, timeout_ms=1000) or 0) < end:
                 if not keep_waiting():
                     raise KafkaTimeoutError("stopped while restoring")
-                messages |= {message.key: message.value for message in consumer.poll(100).get(place, ())}
+                if polled := consumer.poll(100).get(place):
+                    messages |= {message.key: message.value for message in polled}
+                    moved = time.monotonic()
+                elif time.monotonic() - moved > self.cluster.patience_ms / 1000:
+                    raise Blocked(f"partition {self.partition} of {place.topic}")
         return messages
 
     def _entries(self, messages: dict[bytes, bytes | None]) -> list[bytes]:

@@ -49,6 +49,13 @@ class Refused(errors.KafkaError):
         return f"the topic {self.topic!r} refuses a message: {self.error}"
 
 
+class Blocked(errors.KafkaError):
+    """A transaction has stayed open for far longer than the broker should let it."""
+
+    def __str__(self) -> str:
+        return f"an open transaction blocks {self.args[0]}. If that lasts, run kafka-transactions.sh find-hanging"
+
+
 def size_of(value: bytes | None, key: bytes | None, headers: list[tuple[str, bytes]]) -> int:
     in_headers = sum(HEADER_BYTES + len(name.encode()) + len(text or b"") for name, text in headers) if headers else 0
     return FRAMING_BYTES + len(value or b"") + len(key or b"") + in_headers

@@ -104,7 +104,7 @@ class Worker(ConsumerRebalanceListener):
             consumer = cluster.consumer(group_id=cluster.group, auto_offset_reset="none")
             clients.callback(consumer.close, autocommit=False, timeout_ms=3000)
             consumer.subscribe([cluster.topic], listener=self)
-            self.held = held = Partitions(consumer, self._restored, self.tally)
+            self.held = held = Partitions(consumer, self._restored, self.tally, cluster.patience_ms)
             while not self.stopping.is_set():
                 polled, generation = held.poll(), consumer.group_metadata()
                 # Records are fetched by the topic's name, so each batch may be from a new topic.
