@@ -3,10 +3,10 @@
 import codecs
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
@@ -21,9 +21,11 @@ from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
 SOURCE = ("source_partition", "source_offset")
-# A batch has a column for each field of any of its records. It ends before more of its cells than this are blank.
-MOST_BLANKS = 2**18
+# In one batch, which has a column for each field of any of its records.
+MOST_CELLS = 2**17
 _KINDS = {list: "an array", str: "a string", type(None): "null", bool: "a boolean"}
+
+Fielded = TypeVar("Fielded", bound=tuple[Any, ...])
 
 
 class _Object(NamedTuple):
@@ -55,20 +57,10 @@ class JsonFormat:
     def parse_objects(
         self, texts: list[bytes], places: Sequence[int], default_keys: Sequence[str] = ()
     ) -> Iterator[Parsed]:
-        objects: list[_Object] = []
-        names: set[str] = set()
-        start = cells = 0
-        for row, text in enumerate(texts):
-            shape, each = self._shape, self._read(text)
-            if not (shape and shape is self._shape and objects):
-                names.update(each.fields)
-            cells += len(each.fields)
-            if objects and (len(names) * (len(objects) + 1) > cells + MOST_BLANKS or len(names) > MAX_COLUMNS):
-                yield self._batch(objects, places[start:row], default_keys[start:row])
-                objects, names, start, cells = [], set(each.fields), row, len(each.fields)
-            objects.append(each)
-        if objects:
-            yield self._batch(objects, places[start:], default_keys[start:])
+        start = 0
+        for objects in in_batches(map(self._read, texts)):
+            part = slice(start, start := start + len(objects))
+            yield self._batch(objects, places[part], default_keys[part])
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         rejected = {row: f"line {parsed.line_numbers[row]}: {cause}" for row, cause in results.rejected.items()}
@@ -98,6 +90,20 @@ class JsonFormat:
             cells = zip_longest((record.get(self.key) for record in records), default_keys, fillvalue="")
             keys = read_keys(self.key, (default if cell is None else cell for cell, default in cells), rejected)
         return Parsed(Batch(encode_mappings(records), keys, rejected), list(originals), places)
+
+
+def in_batches(objects: Iterable[Fielded]) -> Iterator[list[Fielded]]:
+    """Of tuples that begin with a record's fields. One wide record widens only a few others."""
+    batch: list[Fielded] = []
+    names: set[str] = set()
+    for each in objects:
+        names.update(each[0])
+        if batch and (len(names) * len(batch) >= MOST_CELLS or len(names) > MAX_COLUMNS):
+            yield batch
+            batch, names = [], set(each[0])
+        batch.append(each)
+    if batch:
+        yield batch
 
 
 def as_raw(text: bytes) -> bytes:

@@ -20,6 +20,7 @@ from fomostream.io.csv_format import distinct
 from fomostream.io.csv_layout import DELIMITERS
 from fomostream.io.decimals import to_point
 from fomostream.io.fields import ADDED, PREFIX
+from fomostream.io.json_format import in_batches
 from fomostream.schema.cells import encode, flatten, unfolded
 from fomostream.schema.keys import read_keys
 
@@ -98,8 +99,8 @@ def _is_ours(names: list[str]) -> bool:
 def _read_json_lines(path: Path) -> Iterator[Chunk]:
     with path.open("rb") as file:
         start = 0
-        while lines := file.readlines(10 * CHUNK_CELLS):
-            records, fields = zip(*(_split(line) for line in lines if line.strip()), strict=True)
+        for batch in in_batches(_split(line) for line in file if line.strip()):
+            records, fields = zip(*batch, strict=True)
             index = range(start, start := start + len(records))
             yield Chunk(pd.DataFrame(list(records), index, dtype=object), pd.DataFrame(list(fields), index, ADDED))
 

@@ -1,6 +1,6 @@
 """The one step between the network and calibration, for what no pretrained network can know.
 
-That is an operator's verdicts, and that a category or a gap has never been seen before.
+That is an operator's verdicts, and that a category, a gap or an outage has never been seen before.
 """
 
 import numpy as np
