@@ -91,7 +91,7 @@ class Pipe:
 
     def _take_verdicts(self) -> None:
         if self.state and (waiting := waiting_verdicts(self.state.folder)):
-            batch = Batch.of_verdicts(waiting.values())
+            batch, self._undelivered = Batch.of_verdicts(waiting.values()), True
             self._delivered(batch, self.streams.process(batch), time.monotonic())
             self.state.save()
             for path in waiting:

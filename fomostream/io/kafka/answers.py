@@ -49,6 +49,7 @@ class Answers:
             if size_of(answer.value, answer.key, answer.headers) > self.limits.message_bytes:
                 results.clear(np.array([row]))
                 results.rejected[row] = self._too_large
+                prefix = prefix if len(prefix) <= EXCERPT_BYTES else ""
                 text = render_unscored(as_raw((message.value or b"")[:EXCERPT_BYTES]), prefix, self._too_large)
                 key = message.key if len(message.key or b"") <= EXCERPT_BYTES else None
                 answer = self._answer(message, text, prefix, key, [])
