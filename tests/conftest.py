@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from hypothesis import Phase, settings
+from hypothesis.internal.conjecture import providers
 
 from fomostream.cli import main
 
@@ -18,6 +19,8 @@ RESTARTING = ("test_alerts.py", "test_chaos.py", "test_security.py", "test_trans
 PHASES = (Phase.explicit, Phase.generate)
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None, phases=PHASES)
 settings.load_profile("quick")
+# Hypothesis also draws constants from the modules imported so far, so examples would depend on which tests ran before.
+providers.is_local_module_file = lambda _: False
 
 
 @pytest.hookimpl(tryfirst=True)

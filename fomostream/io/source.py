@@ -75,10 +75,13 @@ def _recognise(
     if not filled:
         return None, []
     has_objects = any(_JSON_OBJECT.match(text) for text in filled[:3])
+    names_columns = not known.isdisjoint(_CELL.findall(filled[0]))
     # A stream of JSON goes on as one, whatever its next line is, unless that is a CSV header of its columns.
-    if dialect.is_json and ("{" in filled[0] or known.isdisjoint(_CELL.findall(filled[0]))):
+    if dialect.is_json and ("{" in filled[0] or not names_columns):
         return JsonFormat(key, dialect), head
-    if not has_objects and (b"\0" in b"".join(head[:3])[:1024] or head[0].startswith(codecs.BOM_UTF16)):
+    # Under a header that the stream knows, NULs are only a damaged row.
+    start = b"".join(head[: 1 if names_columns else 3])[:1024]
+    if not has_objects and (b"\0" in start or head[0].startswith(codecs.BOM_UTF16)):
         raise InputError("the input is not UTF-8 text. Unpack it if it is compressed, or save it as UTF-8 CSV")
     if _JSON_DOCUMENT.match(filled[0]) and not any(
         text.startswith('{"') and text.rstrip().endswith("}") for text in filled[1:3]

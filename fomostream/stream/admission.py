@@ -97,8 +97,8 @@ def _promotion_time(start: int, adapt_after: int) -> int:
 
 def screen(reservoir: Reservoir) -> np.ndarray:
     """The faults in a warm-up, whose records have been scored against each other."""
-    logits = reservoir.logits[: reservoir.size]
-    scored = np.flatnonzero(~np.isnan(logits))
+    logits, admitted = reservoir.logits, reservoir.where(Status.ADMITTED)
+    scored = admitted[~np.isnan(logits[admitted])]
     ordered = scored[np.argsort(logits[scored], kind="stable")]
     suspects = ordered[len(ordered) - int(MOST_SCREENED * len(ordered)) :]
     median, high = np.quantile(logits[scored], [0.5, 1 - MOST_SCREENED])

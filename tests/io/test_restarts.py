@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 import fomostream
 from fomostream.cli import main
 from fomostream.io import lines as line_reader
+from fomostream.io.csv_layout import SAMPLE_LINES
 from fomostream.io.lines import MAX_RECORD_BYTES
 from tests.helpers import as_csv, as_json
 
@@ -69,7 +70,9 @@ def test_each_record_gets_one_output_and_the_same_results_through_any_restarts(d
     for row, (line, times) in data.draw(
         st.dictionaries(st.integers(2, ROWS - 51) | st.sampled_from([*cuts, 2]), odd, max_size=8)
     ).items():
-        count = min(times if len(line) < 100 else 1, ROWS - row)
+        # Most of a file's first lines must have the header's shape, or its layout is in doubt, which is an error.
+        floods = len(line) < 100 and (is_json or row >= SAMPLE_LINES or line.count(";") == 2)
+        count = min(times if floods else 1, ROWS - row)
         lines[row : row + count] = [line] * count
     whole = run_in_parts([header + lines], 2**20)
     assert len(whole[0]) == ROWS
@@ -91,6 +94,11 @@ def test_a_resumed_input_needs_neither_the_header_nor_the_flags_again(run, rng, 
     run("\n".join(header + rows[:300]), "--state", state, *options)
     resumed = run("\n".join(header * repeated + rows[300:]), "--state", state)
     assert resumed.rows() == run("\n".join(header + rows), *options).rows()[300:]
+
+
+def test_a_resumed_input_may_begin_with_a_damaged_row(run, tmp_path):
+    run("a,b\n" + "1,2\n" * 10, "--state", tmp_path)
+    assert [row["status"] for row in run("a,b\n\0\0\0\n1,2\n", "--state", tmp_path).rows()] == ["rejected", "warmup"]
 
 
 def test_a_cell_in_doubt_does_not_stop_a_stream(run):

@@ -67,11 +67,16 @@ def test_a_bad_cell_scores_finitely_and_does_not_poison_the_context(rng, bad, ro
     assert np.mean(results.p_values[256:2500] <= 0.01) < 0.025
 
 
-@pytest.mark.parametrize("row", [[5, 10, 2], [0], [np.nan, 1], [np.nan]])
+@pytest.mark.parametrize("row", [[5, 10, 2], [0], [np.nan, 1]])
 def test_identical_rows_are_never_flagged(row):
     results = stream(np.tile(row, (3000, 1)))
     assert np.isfinite(results.scores[256:]).all()
     assert not results.flags.any()
+
+
+def test_rows_of_nothing_stay_in_warm_up():
+    results = stream(np.full((3000, 1), np.nan))
+    assert (np.isnan(results.scores).all(), results.flags.any()) == (True, False)
 
 
 @pytest.mark.parametrize(
