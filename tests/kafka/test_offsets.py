@@ -89,6 +89,18 @@ def test_partitions_added_while_workers_run_are_read_from_their_start(new_topic,
     assert [worker.poll() for worker in workers] == [None, None]
 
 
+def test_lag_is_still_followed_after_a_partition_is_added(new_topic, rng):
+    topic = new_topic()
+    topic.produce(readings(rng, 5))
+    worker = topic.worker()
+    topic.read(5)
+    wait_for(lambda: metric(worker.port, "fomostream_consumer_lag_records", partition="0") == 0, 20)
+    with topic.admin() as admin:
+        admin.create_partitions({topic.name: 2})
+    topic.produce(readings(rng, 5), 1)
+    wait_for(lambda: metric(worker.port, "fomostream_consumer_lag_records", partition="1") == 0, 60)
+
+
 def test_markers_and_aborted_records_are_neither_lag_nor_a_gap(new_topic, rng):
     topic = new_topic()
     with closing(KafkaProducer(bootstrap_servers=topic.servers, transactional_id=topic.name)) as producer:

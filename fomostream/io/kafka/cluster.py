@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaTimeoutError
 
 from fomostream.errors import InputError
@@ -122,3 +122,13 @@ class Cluster:
             name: value for name, value in (_DEFAULTS | dict(self.options)).items() if name in kind.DEFAULT_CONFIG
         }
         return kind(bootstrap_servers=self.servers.split(","), **chosen | extra)
+
+
+def end_offsets(
+    consumer: KafkaConsumer, places: list[TopicPartition], timeout_ms: int | None = None
+) -> dict[TopicPartition, int]:
+    try:
+        return consumer.end_offsets(places, timeout_ms)
+    except KeyError:
+        # kafka-python waits to learn of a partition's leader only if it knows none of those that it was asked about.
+        return {place: consumer.end_offsets([place], timeout_ms)[place] for place in places}

@@ -8,7 +8,7 @@ from contextlib import closing
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError
 
-from fomostream.io.kafka.cluster import BOOTSTRAP_MS, Cluster
+from fomostream.io.kafka.cluster import BOOTSTRAP_MS, Cluster, end_offsets
 from fomostream.io.kafka.topics import Topic, describe
 from fomostream.io.tally import Tally
 
@@ -42,7 +42,7 @@ class Monitor:
     def _look(self, admin: KafkaAdminClient, consumer: KafkaConsumer) -> None:
         self.source = source = describe(admin, self.cluster.topic)
         offsets = {place: at for place, at in self.offsets().items() if source and place.partition < source.partitions}
-        ends = consumer.end_offsets(list(offsets), BOOTSTRAP_MS) if offsets else {}
+        ends = end_offsets(consumer, list(offsets), BOOTSTRAP_MS) if offsets else {}
         self.tally.lag = {place.partition: max(ends[place] - at, 0) for place, at in offsets.items()}
         if not self.tally.connected:
             log.info("Kafka answers again")

@@ -9,7 +9,7 @@ from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import ConfigResource
 
 from fomostream.errors import InputError
-from fomostream.io.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
+from fomostream.io.kafka.cluster import MAX_MESSAGE_BYTES, Cluster, end_offsets
 
 log = logging.getLogger(__name__)
 
@@ -148,5 +148,6 @@ def _has_state(cluster: Cluster, topics: Topics) -> bool:
 
 
 def _ends(cluster: Cluster, name: str, topics: Topics) -> dict[TopicPartition, int]:
+    places = [TopicPartition(name, index) for index in range(topics.described[name].partitions)]
     with closing(cluster.consumer()) as consumer:
-        return consumer.end_offsets([TopicPartition(name, index) for index in range(topics.described[name].partitions)])
+        return end_offsets(consumer, places)

@@ -7,7 +7,7 @@ from kafka import TopicPartition
 from kafka.errors import KafkaError
 
 from fomostream.errors import InputError
-from fomostream.io.kafka.cluster import Cluster
+from fomostream.io.kafka.cluster import Cluster, end_offsets
 from fomostream.io.kafka.topics import require_topics
 from fomostream.io.lines import decode, encode
 
@@ -19,7 +19,7 @@ def send_verdict(cluster: Cluster, id: str, is_fault: bool) -> None:
     incidents = require_topics(cluster, cluster.verdict_topic, cluster.incident_topic)[-1].partitions
     with closing(cluster.consumer()) as consumer:
         consumer.assign(places := [TopicPartition(cluster.incident_topic, index) for index in range(incidents)])
-        ends, found = consumer.end_offsets(places), False
+        ends, found = end_offsets(consumer, places), False
         while not found and any((consumer.position(place, 30_000) or 0) < ends[place] for place in places):
             found = any(message.key == encode(id) for messages in consumer.poll(200).values() for message in messages)
     if not found:
