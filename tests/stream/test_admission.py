@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from fomostream.settings import Settings
+from fomostream.stream.admission import screen
 from fomostream.stream.engine import Engine
+from fomostream.stream.reservoir import Reservoir, Status
+from fomostream.stream.verdicts import OUTLIER, UNKNOWN
 from tests.helpers import autoregressive, flags, records, stream
 
 
@@ -72,6 +75,21 @@ def test_identical_rows_are_never_flagged(row):
     results = stream(np.tile(row, (3000, 1)))
     assert np.isfinite(results.scores[256:]).all()
     assert not results.flags.any()
+
+
+def test_screening_takes_its_share_of_the_admitted_records_only():
+    reservoir = Reservoir(60)
+    reservoir.append(records(np.ones(60)))
+    reservoir.status[:58], reservoir.status[58:] = Status.EXCLUDED, Status.ADMITTED
+    reservoir.logits[:58], reservoir.logits[58:] = 0, 50
+    assert screen(reservoir).tolist() == []
+
+
+def test_a_fault_verdict_that_matches_most_of_the_warm_up_leaves_a_context():
+    values, verdicts = np.ones(100), np.full(100, UNKNOWN)
+    values[[1, 27]], verdicts[[10, 30]] = (50, -70), OUTLIER
+    results = Engine(Settings(warmup=60)).process(records(values), verdicts)
+    assert np.isfinite(results.scores[60:]).all()
 
 
 def test_rows_of_nothing_stay_in_warm_up():

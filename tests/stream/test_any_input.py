@@ -5,9 +5,7 @@ from hypothesis import strategies as st
 
 from fomostream.schema.cells import LARGEST, encode, encode_mappings, unfolded
 from fomostream.settings import Settings
-from fomostream.stream.admission import screen
 from fomostream.stream.engine import Engine
-from fomostream.stream.reservoir import Reservoir, Status
 from tests.helpers import reasons, stream
 
 ROWS = 260
@@ -60,14 +58,6 @@ def test_no_record_can_crash_the_engine_or_get_a_score_that_is_not_finite(table,
     assert scored[warmup:].all() or not any(all(map(is_ordinary, column)) for column in table)
     assert np.all(np.isfinite(results.scores[scored]) & (results.scores[scored] >= 0))
     assert np.all((results.p_values[scored] > 0) & (results.p_values[scored] <= 1))
-
-
-def test_screening_a_warm_up_that_was_mostly_an_outage_leaves_a_context():
-    reservoir = Reservoir(60)
-    reservoir.append(encode_mappings([{"a": 1.0}] * 60))
-    reservoir.status[:58], reservoir.status[58:] = Status.EXCLUDED, Status.ADMITTED
-    reservoir.logits[:58], reservoir.logits[58:] = 0, 50
-    assert screen(reservoir).tolist() == []
 
 
 @pytest.mark.parametrize(("cell", "number"), [(10**200, 1e200), ("-" + "9" * 300, -1e300), ("1,5e300", 1.5e300)])
