@@ -4,12 +4,15 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaTimeoutError
 
 from fomostream.errors import InputError
+
+if TYPE_CHECKING:
+    from fomostream.io.http import Endpoint
 
 BOOTSTRAP_MS = 5000
 # Room for the largest record that we accept, escaped, with our fields.
@@ -59,6 +62,8 @@ class Cluster:
     incident_topic: str
     start: str = "earliest"
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    # The Schema Registry, if the messages are Avro.
+    registry: "Endpoint | None" = None
 
     def __post_init__(self) -> None:
         topics = [self.topic, self.output_topic, self.state_topic, self.incident_topic, self.verdict_topic]
