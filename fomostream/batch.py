@@ -74,7 +74,7 @@ def _batch(frame: pd.DataFrame, key: str | None) -> Batch:
     if key is None or key not in frame:
         return Batch(from_table(frame), None, {})
     rejected: dict[int, str] = {}
-    keys = read_keys(str(key), frame[key].astype(object).where(frame[key].notna(), ""), rejected)
+    keys = read_keys({str(key): frame[key].astype(object).where(frame[key].notna(), "")}, rejected)
     return Batch(from_table(frame), keys, rejected)
 
 

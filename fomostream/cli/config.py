@@ -13,6 +13,9 @@ from fomostream.settings import Settings, read_span
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+# Each has a table in the config file.
+SERVERS = {"kafka": "Kafka", "prometheus": "Prometheus", "schema_registry": "schema registry"}
+
 
 class _Span(click.ParamType):
     """A count of records, or a duration."""
@@ -23,6 +26,12 @@ class _Span(click.ParamType):
         if isinstance(span := read_span(value), str):
             self.fail(f"{value!r} is neither a whole number nor a duration such as 90m, 2h or 7d", parameter, context)
         return span
+
+
+class Whole(click.types.StringParamType):
+    """For an option that repeats. Its environment variable is one value, whatever spaces it has."""
+
+    envvar_list_splitter = "\0"
 
 
 def option(flag: str, **details: Any) -> Decorator:
@@ -46,6 +55,10 @@ def names(context: click.Context, parameter: click.Parameter, text: str | None) 
     return tuple(name.strip() for name in (text or "").split(",") if name.strip())
 
 
+def joined(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> str | None:
+    return ",".join(texts) if texts else None
+
+
 def load_config(context: click.Context, parameter: click.Parameter, path: Path | None) -> None:
     if path is None:
         return
@@ -53,10 +66,15 @@ def load_config(context: click.Context, parameter: click.Parameter, path: Path |
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise click.BadParameter(f"{path} is not TOML: {error}") from None
-    context.meta["kafka"] = tables.pop("kafka", {})
     values = {name.replace("-", "_"): value for name, value in tables.items()}
+    for server in SERVERS:
+        if isinstance(values.get(server), dict):
+            context.meta[server] = values.pop(server)
+            # TOML cannot have both a table and a value of one name.
+            if server != "kafka" and "url" in context.meta[server]:
+                values[server] = context.meta[server].pop("url")
     # One file serves every command, and each takes the options that it has.
-    commands = getattr(context.find_root().command, "commands", {}).values()
+    commands = [*getattr(context.find_root().command, "commands", {}).values(), context.command]
     known = {each.name: each for command in commands for each in command.params if each.name != parameter.name}
     for name in values.keys() - known:
         raise click.BadParameter(f"{path} sets {name!r}, which is not one of: {', '.join(sorted(known))}")
@@ -66,14 +84,14 @@ def load_config(context: click.Context, parameter: click.Parameter, path: Path |
         context.default_map[name] = texts if known[name].multiple else ",".join(texts)
 
 
-def kafka_options(context: click.Context, allowed: dict[str, type | list[str]]) -> dict[str, Any]:
-    """From the file's `[kafka]` table and FOMOSTREAM_KAFKA_*. There are no flags, so secrets stay out of `ps`."""
-    prefix = "FOMOSTREAM_KAFKA_"
-    given = context.meta.get("kafka", {})
+def client_options(server: str, allowed: dict[str, type | list[str]]) -> dict[str, Any]:
+    """From a table such as `[kafka]`, and FOMOSTREAM_KAFKA_*. There are no flags, so secrets stay out of `ps`."""
+    context, prefix = click.get_current_context(), f"FOMOSTREAM_{server.upper()}_"
+    given = context.meta.get(server, {})
     # Kubernetes sets variables with this prefix for a service called fomostream-kafka, so others are no error.
     given |= {name: os.environ[prefix + name.upper()] for name in allowed if prefix + name.upper() in os.environ}
     for name in given.keys() - allowed.keys():
-        raise click.UsageError(f"the Kafka option {name!r} is not one of: {', '.join(allowed)}")
+        raise click.UsageError(f"the {SERVERS[server]} option {name!r} is not one of: {', '.join(allowed)}")
     options = {}
     for name, value in given.items():
         kind = allowed[name]
@@ -82,5 +100,5 @@ def kafka_options(context: click.Context, allowed: dict[str, type | list[str]]) 
             options[name] = reader.convert(value, None, context)
         except click.BadParameter:
             wanted = f"one of {', '.join(kind)}" if isinstance(kind, list) else f"of type {kind.__name__}"
-            raise click.UsageError(f"the Kafka option {name} must be {wanted}") from None
+            raise click.UsageError(f"the {SERVERS[server]} option {name} must be {wanted}") from None
     return options

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fomostream.cli.config import Decorator, kafka_options, load_config, names, option, setting_options
+from fomostream.cli.config import Decorator, Whole, client_options, joined, load_config, names, option, setting_options
 from fomostream.settings import Routing, Settings
 
 if TYPE_CHECKING:
     from fomostream.io.csv_layout import CsvOptions
+    from fomostream.io.http import Endpoint
     from fomostream.io.kafka.cluster import Cluster
     from fomostream.stream.keyed import Streams
 
@@ -59,7 +60,14 @@ scoring = _together(
     option(
         "--counters", metavar="A,B", callback=names, help="Totals to score by their rate, or none. [default: found]"
     ),
-    option("--key", metavar="COLUMN", help="Give each value of this column its own context."),
+    option(
+        "--key",
+        metavar="A,B",
+        type=Whole(),
+        multiple=True,
+        callback=joined,
+        help="Give each value of these columns its own context.",
+    ),
     option("--max-keys", type=click.IntRange(1), default=Routing.max_keys, help="Reject records of further keys."),
     option("--feedback-column", metavar="COLUMN", help="Verdicts to learn from: 1 outlier, 0 normal, or empty."),
     option("--context", type=FILE, help="Known-good records to start from, in place of a warm-up."),
@@ -108,8 +116,17 @@ def cluster_of(options: dict[str, Any]) -> "Cluster":
         options["group"] or f"fomostream.{topic}",
         options["incident_topic"] or f"{topic}.incidents",
         options.get("start", Cluster.start),
-        kafka_options(click.get_current_context(), CLIENT_OPTIONS),
+        client_options("kafka", CLIENT_OPTIONS),
+        registry=endpoint_of("the schema registry", "schema_registry", options),
     )
+
+
+def endpoint_of(name: str, flag: str, options: dict[str, Any]) -> "Endpoint | None":
+    if not options.get(flag):
+        return None
+    from fomostream.io.http import ENDPOINT_OPTIONS, Endpoint
+
+    return Endpoint(name, options[flag], client_options(flag, ENDPOINT_OPTIONS))
 
 
 def refuse_to_overwrite(source: str | Path, *outputs: Path | None) -> None:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 @option("--state", type=shared.FOLDER, help="Save state here, and resume from it.")
 @shared.kafka
 @option("--output-topic", help="[default: TOPIC.scores]")
+@option("--schema-registry", metavar="URL", help="Read the topic as Avro, by the schemas of this registry.")
 @option("--start", type=click.Choice(["earliest", "latest"]), default="earliest", help="Where a new group begins.")
 @option("--metrics-port", type=click.IntRange(1, 65535), help="Serve /metrics, /healthz and /readyz.")
 @option("--metrics-host", default="127.0.0.1", help="The address to serve them on.")

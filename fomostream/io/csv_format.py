@@ -15,7 +15,7 @@ from fomostream.io.fields import ADDED, Parsed, free_prefix
 from fomostream.io.lines import decode, encode
 from fomostream.io.reasons import reason
 from fomostream.schema import cells as cell_encoding
-from fomostream.schema.keys import read_keys
+from fomostream.schema.keys import key_columns, read_keys
 from fomostream.schema.roles import listing
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
@@ -75,8 +75,9 @@ class CsvFormat:
         for row in np.flatnonzero(np.isnan(records.values[:, 0])).tolist():
             if not "".join(cells[row * width : (row + 1) * width]).strip():
                 rejected.setdefault(row, "the row is empty")
-        if self.key in self.names:
-            keys = read_keys(self.key, map(str.strip, cells[self.names.index(self.key) :: width]), rejected)
+        if (columns := key_columns(self.key, self.names)) and set(columns) <= set(self.names):
+            parts = {name: map(str.strip, cells[self.names.index(name) :: width]) for name in columns}
+            keys = read_keys(parts, rejected)
         return Parsed(Batch(records, keys, rejected), texts, line_numbers)
 
     def _encode(self, cells: list[str], line_numbers: Sequence[int], rejected: dict[int, str]) -> cell_encoding.Records:

@@ -12,6 +12,7 @@ from typing import Any
 from fomostream.io.reasons import rounded
 from fomostream.io.sink import write_all
 from fomostream.paging.incident import Line, partition_of
+from fomostream.schema.keys import key_parts
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
@@ -26,7 +27,7 @@ def fields(line: Line, key_column: str | None) -> dict[str, Any]:
         "id": incident.id,
         "event": "closed" if incident.resolution else "opened",
         "kind": incident.kind.value,
-        "key": None if key_column is None else {key_column: incident.key},
+        "key": None if key_column is None else key_parts(key_column, incident.key),
         "record": record,
         **({} if partition is None else {"partition": partition}),
         "first_record": incident.first_record,

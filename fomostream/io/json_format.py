@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
@@ -16,7 +16,7 @@ from fomostream.io.fields import ADDED, Parsed, free_prefix
 from fomostream.io.lines import Fragment
 from fomostream.io.reasons import reason
 from fomostream.schema.cells import MAX_COLUMNS, MAX_DEPTH, encode_mappings, flatten
-from fomostream.schema.keys import read_keys
+from fomostream.schema.keys import key_columns, read_keys
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
@@ -35,6 +35,7 @@ class _Object(NamedTuple):
     # Its bytes up to the closing brace, ready for another field, and the prefix that ours take.
     original: tuple[bytes, str]
     cause: str | None
+    key_columns: list[str]
 
 
 class JsonFormat:
@@ -48,6 +49,7 @@ class JsonFormat:
         self._lines_read = 0
         # The fields of the last object if it was flat, since the next is nearly always like it.
         self._shape: tuple[str, ...] | None = None
+        self._key_columns = key_columns(key, ())
 
     def parse(self, lines: list[bytes], ended: bool = False) -> Iterator[Parsed]:
         numbered = [(number, line) for number, line in enumerate(lines, self._lines_read + 1) if not line.isspace()]
@@ -75,21 +77,23 @@ class JsonFormat:
                 self._shape, self.dialect.prefix = None, free_prefix(fields, self.added)
                 nested, fields = fields, flatten(fields)
                 self._shape = tuple(fields) if fields.keys() == nested.keys() else None
-            if self.key is not None and type(key := fields.get(self.key)) is float and abs(key) >= 2**63:
-                # orjson rounds an integer of over 64 bits.
-                fields = flatten(_load_exactly(text))
-            return _Object(fields, (opened, self.dialect.prefix), None)
+                self._key_columns = key_columns(self.key, fields)
+            for column in self._key_columns:
+                if type(key := fields.get(column)) is float and abs(key) >= 2**63:
+                    # orjson rounds an integer of over 64 bits.
+                    fields = flatten(_load_exactly(text))
+            return _Object(fields, (opened, self.dialect.prefix), None, self._key_columns)
         except InputError as error:
             self._shape = None
-            return _Object({}, (opened or as_raw(text), self.dialect.prefix), str(error))
+            return _Object({}, (opened or as_raw(text), self.dialect.prefix), str(error), self._key_columns)
 
     def _batch(self, objects: list[_Object], places: Sequence[int], default_keys: Sequence[str]) -> Parsed:
-        records, originals, causes = zip(*objects, strict=True)
-        rejected, keys = {row: cause for row, cause in enumerate(causes) if cause}, None
-        if self.key is not None:
-            cells = zip_longest((record.get(self.key) for record in records), default_keys, fillvalue="")
-            keys = read_keys(self.key, (default if cell is None else cell for cell, default in cells), rejected)
-        return Parsed(Batch(encode_mappings(records), keys, rejected), list(originals), places)
+        records, originals, causes, columns = zip(*objects, strict=True)
+        rejected, keys = {row: cause for row, cause in enumerate(causes) if cause}, list[str]()
+        for names, run in groupby(columns) if self.key is not None else ():
+            rows = range(len(keys), len(keys) + len(list(run)))
+            keys += _read_keys(names, records, rows, default_keys, rejected)
+        return Parsed(Batch(encode_mappings(records), keys or None, rejected), list(originals), places)
 
 
 def in_batches(objects: Iterable[Fielded]) -> Iterator[list[Fielded]]:
@@ -140,6 +144,26 @@ def _templates(prefix: str) -> tuple[bytes, ...]:
     ]
     fields = (",".join(f'"{prefix}{name}":{value}' for name, value in zip(ADDED, kind, strict=True)) for kind in kinds)
     return tuple(f"%s{text}".encode() for text in fields)
+
+
+def _read_keys(
+    columns: list[str],
+    records: Sequence[dict[str, Any]],
+    rows: range,
+    default_keys: Sequence[str],
+    rejected: dict[int, str],
+) -> list[str]:
+    """Of these `rows`. One that has no part of the key takes its default."""
+    cells = {name: ["" if (cell := records[row].get(name)) is None else cell for row in rows] for name in columns}
+    keys = read_keys(cells, causes := dict[int, str]())
+    for index, cause in causes.items():
+        row = rows[index]
+        if default_keys and all(records[row].get(name) is None for name in columns):
+            (keys[index],) = read_keys({",".join(columns): [default_keys[row]]}, own := dict[int, str]())
+            cause = own.get(0, "")
+        if cause:
+            rejected.setdefault(row, cause)
+    return keys
 
 
 def _load(text: bytes) -> dict[str, Any]:

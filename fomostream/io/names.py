@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from fomostream.errors import InputError
+from fomostream.schema.keys import key_columns
 from fomostream.schema.roles import is_listed, listing
 from fomostream.settings import KAFKA_TIME, NONE
 from fomostream.stream.batch import Batch
@@ -38,12 +39,12 @@ class NameCheck:
         self.names |= dict.fromkeys(batch.records.names)
         self.records += len(batch.records.values)
         self._keyed = self._keyed or any(batch.keys or ())
-        key = self.streams.routing.key
+        key = key_columns(self.streams.routing.key, self.names)
         if is_header:
             self._require("--feedback-column", [self.streams.routing.feedback_column])
-            self._require("--key", [key])
-        elif key and not self._keyed and self.records >= MISSPELT_RECORDS and _is_misspelt(key, self.names):
-            self._require("--key", [key])
+            self._require("--key", key)
+        elif not self._keyed and self.records >= MISSPELT_RECORDS:
+            self._require("--key", [column for column in key if _is_misspelt(column, self.names)])
         if is_header or self.records >= PATIENCE_RECORDS:
             self.finish(is_header)
 
@@ -62,7 +63,7 @@ class NameCheck:
                 raise InputError(mismatch)
             log.warning(mismatch)
         if not self._keyed:
-            self._require("--key", [self.streams.routing.key])
+            self._require("--key", key_columns(self.streams.routing.key, self.names))
         if not self._resumed:
             settings = self.streams.settings
             self._require("--columns", settings.columns)

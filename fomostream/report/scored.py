@@ -22,7 +22,7 @@ from fomostream.io.decimals import to_point
 from fomostream.io.fields import ADDED, PREFIX
 from fomostream.io.json_format import in_batches
 from fomostream.schema.cells import encode, flatten, unfolded
-from fomostream.schema.keys import read_keys
+from fomostream.schema.keys import key_columns, read_keys
 
 # A chunk has about this many cells.
 CHUNK_CELLS = 400_000
@@ -44,12 +44,15 @@ class Chunk:
         respell = partial(to_point, decimal=self.decimal)
         return unfolded(encode(names, part.to_numpy(object).ravel().tolist(), len(part), respell).values)
 
-    def texts(self, name: str | None) -> np.ndarray:
+    def texts(self, key: str | None) -> np.ndarray:
         """As keys. They are empty where there is no such cell."""
-        if name not in self.columns:
+        if not (names := key_columns(key, self.columns)) or not all(name in self.columns for name in names):
             return np.full(len(self.fields), "", object)
-        cells = ("" if cell is None or cell != cell else str(cell).strip() for cell in self.columns[name])
-        return np.array(read_keys(str(name), cells, {}), object)
+        parts = {
+            name: ["" if cell is None or cell != cell else str(cell).strip() for cell in self.columns[name]]
+            for name in names
+        }
+        return np.array(read_keys(parts, {}), object)
 
 
 def read_scored(path: Path) -> Iterator[Chunk]:

@@ -9,6 +9,7 @@ from fomostream.paging.incident import Line
 from fomostream.paging.outliers import Scored
 from fomostream.paging.pager import Pager
 from fomostream.schema.cells import Records, as_given, show
+from fomostream.schema.keys import key_columns
 from fomostream.schema.roles import describe_roles
 from fomostream.settings import Routing, Settings
 from fomostream.stream.batch import Batch
@@ -120,12 +121,13 @@ class Streams:
 
     def _split(self, records: Records) -> tuple[Records, np.ndarray | None]:
         """The features, and the cells of the feedback column."""
-        names, steering = records.names, (self.routing.key, self.routing.feedback_column, self.routing.labels)
+        names, feedback = records.names, self.routing.feedback_column
+        steering = (*key_columns(self.routing.key, names), feedback, self.routing.labels)
         kept = [index for index, name in enumerate(names) if name not in steering]
         if len(kept) == len(names):
             return records, None
         features = Records(tuple(names[index] for index in kept), records.values[:, kept].copy("C"), records.labels)
-        return features, records.values[:, names.index(steering[1])] if steering[1] in names else None
+        return features, records.values[:, names.index(feedback)] if feedback in names else None
 
     def _announce(self, engine: Engine) -> None:
         """The first key speaks for all, or a thousand keys would mean a thousand lines."""
