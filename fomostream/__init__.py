@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fomostream.batch import incidents
+    from fomostream.batch import incidents, score
     from fomostream.detector import FoMoDetector
 
-__all__ = ["FoMoDetector", "incidents"]
+__all__ = ["FoMoDetector", "incidents", "score"]
 
-_HOMES = {"FoMoDetector": "fomostream.detector", "incidents": "fomostream.batch"}
+_HOMES = {"FoMoDetector": "fomostream.detector", "incidents": "fomostream.batch", "score": "fomostream.batch"}
 
 
 def __getattr__(name: str) -> Any:

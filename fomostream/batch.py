@@ -1,37 +1,98 @@
 """The Python face for a whole frame."""
 
-from collections.abc import Iterable, Mapping
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import narwhals as nw
+import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
 from fomostream.errors import InputError
-from fomostream.frames import from_table, names_of
+from fomostream.frames import as_frame, names_of, to_batch
+from fomostream.io.fields import added_columns, free_prefix
 from fomostream.io.incident_lines import fields
 from fomostream.io.names import NameCheck
 from fomostream.paging.incident import Line
-from fomostream.schema.keys import read_keys
+from fomostream.schema.cells import show
 from fomostream.settings import Routing, Settings, read_span
-from fomostream.stream.batch import Batch
 from fomostream.stream.keyed import Streams
+from fomostream.stream.results import Results
 
-ROWS_PER_BATCH = 20_000
+Key = str | Sequence[str] | None
+
+# In one batch.
+MOST_ROWS, MOST_CELLS = 20_000, 2**21
+# Of each added field, in pandas and elsewhere.
+TYPES: dict[str, tuple[Any, Any]] = {
+    "status": (str, nw.String),
+    "score": (float, nw.Float64),
+    "p_value": (float, nw.Float64),
+    "is_outlier": ("boolean", nw.Boolean),
+    "reason": (str, nw.String),
+}
+NUMBERS = ("score", "p_value")
 COLUMNS = ["id", "event", "kind", "key", "record", "first_record", "last_record", "start", "end", "peak_score"]
 COLUMNS += ["columns", "resolution"]
 
 
-def incidents(frame: pd.DataFrame, key: str | None = None, **options: Any) -> pd.DataFrame:
+def score(frame: Any, key: Key = None, **options: Any) -> Any:
+    """The frame with the five fields that `fomostream run` would add: status, score, p_value, is_outlier and reason.
+
+    Parameters
+    ----------
+    frame
+        The records, in the order of their arrival: a pandas or polars frame, or an Arrow table. It is not changed.
+    key
+        The column, or the columns, that tell one device from another.
+    options
+        Those of `fomostream run` that shape scores, such as `time="ts"`, `warmup="2h"` or `alpha=0.001`. A `context`
+        is a frame of known-good records.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> import fomostream
+
+    >>> frame = pd.DataFrame({"pump": ["a", "b"] * 1000, "heat": np.random.default_rng(0).normal(55, 1, 2000)})
+    >>> frame.loc[1501, "heat"] = 70
+    >>> fomostream.score(frame, key="pump").loc[[0, 1500, 1501], ["pump", "status", "is_outlier"]]
+         pump  status  is_outlier
+    0       a  warmup        <NA>
+    1500    a  scored       False
+    1501    b  scored        True
+
+    """
+    parts = [added_columns(results) for results in _process(frame, _streams(key, options), with_reasons=True)]
+    added: dict[str, Any] = {name: np.concatenate([[], *(part[name] for part in parts)]) for name in NUMBERS}
+    added |= {name: [cell for part in parts for cell in part[name]] for name in TYPES.keys() - NUMBERS}
+    if "warmup" in added["status"] and "scored" not in added["status"]:
+        warnings.warn("the frame ends within the warm-up: try a smaller warmup, or a context", stacklevel=2)
+    table = as_frame(frame)
+    prefix = free_prefix(table.columns)
+    if table.implementation.is_pandas_like():
+        typed = {prefix + name: pd.Series(added[name], dtype=kind).array for name, (kind, _) in TYPES.items()}
+        return pd.DataFrame(frame).assign(**typed)
+    typed = {
+        prefix + name: nw.new_series(name, added[name], kind, backend=table.implementation)
+        for name, (_, kind) in TYPES.items()
+    }
+    numbers = nw.col([prefix + name for name in NUMBERS])
+    return table.with_columns(**typed).with_columns(numbers.fill_nan(None)).to_native()
+
+
+def incidents(frame: Any, key: Key = None, **options: Any) -> Any:
     """The incidents that `fomostream run` would announce for these records: a row for each, in order of opening.
 
     Its columns are the fields of the incident's last line, but that `record` is the one that opened it.
 
     Parameters
     ----------
-    frame
-        The records, in the order of their arrival.
-    key
-        The column that tells one device from another.
+    frame, key
+        As for `score`.
     options
         Those of `fomostream run` that shape scores and incidents, such as `time="ts"`, `warmup="2h"`,
         `false_incident_every="30d"`, `direction={"latency": "up"}` or `min_change={"connections": "5%"}`.
@@ -50,32 +111,49 @@ def incidents(frame: pd.DataFrame, key: str | None = None, **options: Any) -> pd
     0  {'pump': 'b'}          1501      ended
 
     """
+    streams, found = _streams(key, options), dict[str, Line]()
+    for results in _process(frame, streams, with_reasons=False):
+        for line in results.lines:
+            found[line.incident.id] = line._replace(record=found.get(line.incident.id, line).record)
+    for incident in streams.pager.ledger.open.values():
+        found[incident.id] = found[incident.id]._replace(incident=incident)
+    table = pd.DataFrame([fields(line, streams.routing.key) for line in found.values()], columns=COLUMNS)
+    table = table.assign(**{name: pd.to_datetime(table[name], format="ISO8601", utc=True) for name in ("start", "end")})
+    if (library := as_frame(frame).implementation).is_pandas_like():
+        return table
+    columns = table.astype(object).where(table.notna(), None).to_dict("list")
+    columns["columns"] = [[_in_one_type(cause) for cause in causes] for causes in columns["columns"]]
+    return nw.from_dict(columns, backend=library).to_native()
+
+
+def _in_one_type(cause: dict[str, Any]) -> dict[str, str | None]:
+    """A value may be a number or text, and outside pandas a column cannot hold both."""
+    return {name: None if cell is None else show(cell) for name, cell in cause.items()}
+
+
+def _streams(key: Key, options: dict[str, Any]) -> Streams:
     steering = {name: options.pop(name) for name in ("feedback_column", "max_keys") if name in options}
-    routing = Routing(None if key is None else str(key), **steering)
-    streams, found = Streams(_settings(options), routing, quiet=True), dict[str, Line]()
-    names = NameCheck(streams)
-    with tqdm(total=len(frame), unit=" records", leave=False, delay=2, disable=None) as bar:
-        for start in range(0, len(frame), ROWS_PER_BATCH):
-            part = frame.iloc[start : start + ROWS_PER_BATCH]
-            names.see(batch := _batch(part, key), is_header=True)
-            for line in streams.process(batch, with_reasons=False).lines:
-                opened = found.get(line.incident.id, line)
-                found[line.incident.id] = line._replace(record=opened.record)
+    columns = key if isinstance(key, list | tuple) else [] if key is None else [key]
+    routing, context = (
+        Routing(",".join(map(str, columns)) if columns else None, **steering),
+        options.pop("context", None),
+    )
+    return Streams(_settings(options), routing, None if context is None else to_batch(context, routing.key), quiet=True)
+
+
+def _process(table: Any, streams: Streams, with_reasons: bool) -> Iterator[Results]:
+    frame, names = as_frame(table, streams.routing.key), NameCheck(streams)
+    size = min(MOST_ROWS, MOST_CELLS // max(len(frame.columns), 1) + 1)
+    # A notebook is no terminal, but shows the bar all the same.
+    hidden = False if "ipykernel" in sys.modules else None
+    with tqdm(total=len(frame), unit=" records", leave=False, delay=2, disable=hidden) as bar:
+        for start in range(0, len(frame), size):
+            part = frame[start : start + size]
+            names.see(batch := to_batch(part, streams.routing.key), is_header=True)
+            yield streams.process(batch, with_reasons)
             names.see_time(streams, ended=start + len(part) == len(frame))
             bar.update(len(part))
     streams.require_a_usable_column()
-    for incident in streams.pager.ledger.open.values():
-        found[incident.id] = found[incident.id]._replace(incident=incident)
-    table = pd.DataFrame([fields(line, routing.key) for line in found.values()], columns=COLUMNS)
-    return table.assign(**{name: pd.to_datetime(table[name], format="ISO8601", utc=True) for name in ("start", "end")})
-
-
-def _batch(frame: pd.DataFrame, key: str | None) -> Batch:
-    if key is None or key not in frame:
-        return Batch(from_table(frame), None, {})
-    rejected: dict[int, str] = {}
-    keys = read_keys({str(key): frame[key].astype(object).where(frame[key].notna(), "")}, rejected)
-    return Batch(from_table(frame), keys, rejected)
 
 
 def _settings(options: dict[str, Any]) -> Settings:

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 from river import base
@@ -155,15 +156,29 @@ class FoMoDetector(base.AnomalyDetector):
         self._engine.take_verdicts(from_flat(flat(x)), np.array([bool(is_outlier)]))
         self._last = None
 
-    def score_many(self, frame: pd.DataFrame | np.ndarray) -> pd.Series | np.ndarray:
-        """Score the rows as the next records of the stream, in order, against the context as it is now."""
-        # These rows pass over what the last assessment left in the timeline, so it can no longer be learned.
-        scores, self._last = self._engine.scores(from_table(frame)), None
-        return pd.Series(scores, frame.index) if isinstance(frame, pd.DataFrame) else scores
+    def score_many(self, X: Any = None, *, frame: Any = None) -> Any:
+        """Score the rows as the next records of the stream, in order, against the context as it is now.
 
-    def learn_many(self, frame: pd.DataFrame | np.ndarray) -> None:
+        `X`, which may also be called `frame`, is a pandas or polars frame or an array. So is the result's kind.
+        """
+        table = frame if X is None else X
+        # These rows pass over what the last assessment left in the timeline, so it can no longer be learned.
+        scores, self._last = self._engine.scores(from_table(table)), None
+        if self._engine.warming and len(scores) and not scores.any():
+            warnings.warn(
+                "the detector is in its warm-up, so every score is 0. Call learn_many first, "
+                "or fomostream.score(frame) to score and learn each row in turn",
+                stacklevel=2,
+            )
+        if isinstance(table, pd.DataFrame):
+            return pd.Series(scores, table.index)
+        if nw.dependencies.is_into_dataframe(table):
+            return nw.new_series("score", scores, backend=nw.get_native_namespace(table)).to_native()
+        return scores
+
+    def learn_many(self, X: Any = None, *, frame: Any = None) -> None:
         """The same as `learn_one` on each row in turn."""
-        self._engine.process(from_table(frame), with_reasons=False)
+        self._engine.process(from_table(frame if X is None else X), with_reasons=False)
         self._learned()
 
     def _scored(self, x: Record) -> Assessment | None:

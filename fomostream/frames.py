@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from fomostream.errors import InputError
 from fomostream.schema.cells import (
     LARGEST,
+    MAX_COLUMNS,
     NESTED,
     NUMPY_TIMES,
     Records,
@@ -18,6 +20,8 @@ from fomostream.schema.cells import (
     encode_numbers,
     flatten,
 )
+from fomostream.schema.keys import key_columns, read_keys
+from fomostream.stream.batch import Batch
 
 _NOT_PLAIN = NESTED | NUMPY_TIMES
 
@@ -43,20 +47,63 @@ def from_flat(x: dict[Any, Any]) -> Records:
     return Records(names, np.fromiter(cells, np.float64, len(cells))[None], {}) if plain else encode(names, cells, 1)
 
 
-def from_table(table: Any) -> Records:
-    """An array's columns are named 0, 1, 2 and so on. An index of times is a column too."""
-    if not isinstance(table, pd.DataFrame):
+def as_frame(table: Any, key: str | None = None) -> nw.DataFrame[Any]:
+    """An array's columns are named 0, 1, 2 and so on. An index of times, or of a part of the `key`, is a column too."""
+    if isinstance(table, nw.DataFrame):
+        return table
+    if nw.dependencies.is_polars_lazyframe(table):
+        raise InputError("expected a DataFrame, not a LazyFrame: collect it first")
+    if not nw.dependencies.is_into_dataframe(table):
         if np.ndim(table) != 2:
             raise InputError(f"expected a DataFrame or a 2-D array, not {np.ndim(table)}-D input")
         table = pd.DataFrame(table)
-    if isinstance(table.index, pd.DatetimeIndex) and (name := table.index.name or "time") not in table.columns:
-        table = table.reset_index(names=name)
-    names = [str(name) for name in table.columns]
+    if isinstance(table, pd.DataFrame):
+        table = _with_index(table, key)
+    names = list(getattr(table, "column_names", table.columns))
     if len(set(names)) < len(names):
         raise InputError(f"two columns are both called {next(name for name in names if names.count(name) > 1)!r}")
-    if all(dtype.kind in "fiub" for dtype in table.dtypes):
-        return encode_numbers(names, table.to_numpy(np.float64, na_value=np.nan))
-    cells = table.to_numpy(object).ravel().tolist()
-    if _NOT_PLAIN.isdisjoint(map(type, cells)):
-        return encode(names, cells, len(table))
-    return encode_mappings([flatten(record) for record in table.to_dict("records")])
+    return nw.from_native(table, eager_only=True)
+
+
+def from_table(table: Any) -> Records:
+    frame = as_frame(table)
+    if isinstance(native := frame.to_native(), pd.DataFrame) and all(kind.kind in "fiub" for kind in native.dtypes):
+        return encode_numbers(frame.columns, native.to_numpy(np.float64, na_value=np.nan))
+    parts = [_from_column(column) for column in frame.iter_columns()]
+    names = tuple(name for part in parts for name in part.names)
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"{len(names):,} columns are more than the limit of {MAX_COLUMNS:,}")
+    values = np.hstack([np.empty((len(frame), 0)), *(part.values for part in parts)])
+    return Records(names, values, {code: text for part in parts for code, text in part.labels.items()})
+
+
+def to_batch(table: Any, key: str | None) -> Batch:
+    """It has keys if it has the key's columns."""
+    frame, keys, rejected = as_frame(table, key), None, dict[int, str]()
+    if (names := key_columns(key, frame.columns)) and set(names) <= set(frame.columns):
+        keys = read_keys({name: _key_cells(frame.get_column(name)) for name in names}, rejected)
+    return Batch(from_table(frame), keys, rejected)
+
+
+def _with_index(table: pd.DataFrame, key: str | None) -> pd.DataFrame:
+    if not all(isinstance(name, str) for name in table.columns):
+        table = table.set_axis([str(name) for name in table.columns], axis=1)
+    for level, own_name in enumerate(table.index.names):
+        cells = table.index.get_level_values(level)
+        is_time, name = isinstance(cells, pd.DatetimeIndex), "time" if own_name is None else str(own_name)
+        if name not in table.columns and (is_time or name in key_columns(key, [name])):
+            table = table.assign(**{name: cells})
+    return table
+
+
+def _from_column(column: nw.Series[Any]) -> Records:
+    if column.dtype.is_float() or column.dtype.is_integer():
+        return encode_numbers([column.name], column.to_numpy()[:, None])
+    if _NOT_PLAIN.isdisjoint(map(type, cells := column.to_list())):
+        return encode([column.name], cells, len(cells))
+    return encode_mappings([flatten({column.name: cell}) for cell in cells])
+
+
+def _key_cells(column: nw.Series[Any]) -> list[Any]:
+    cells = zip(column.to_list(), column.is_null().to_list(), strict=True)
+    return ["" if missing or (isinstance(cell, float) and math.isnan(cell)) else cell for cell, missing in cells]

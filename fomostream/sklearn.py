@@ -1,12 +1,14 @@
 """The scikit-learn face."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fomostream.errors import InputError
+from fomostream.frames import as_frame, from_table
 from fomostream.schema.cells import Records, encode_numbers
 from fomostream.settings import NONE, Settings
 from fomostream.state import streams as state
@@ -14,14 +16,26 @@ from fomostream.stream.calibration import softplus
 from fomostream.stream.engine import Engine
 from fomostream.stream.verdicts import NORMAL, OUTLIER, UNKNOWN
 
-__all__ = ["FoMoOutlierDetector"]
+if TYPE_CHECKING:
+    from fomostream.hscl.detector import HSCLDetector
+
+__all__ = ["FoMoOutlierDetector", "HSCLDetector"]
+
+
+def __getattr__(name: str) -> Any:
+    # It needs torch, which takes seconds to import.
+    if name == "HSCLDetector":
+        from fomostream.hscl.detector import HSCLDetector
+
+        return HSCLDetector
+    raise AttributeError(f"module 'fomostream.sklearn' has no attribute {name!r}")
 
 
 class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
     """Zero-shot outlier detection for tables whose rows have no order.
 
     `fit` trains nothing: it takes `X` as the context that a frozen, pretrained network scores new rows against. Columns
-    are numeric and need no scaling, and NaN is a missing value.
+    need no scaling, and NaN is a missing value. In a pandas or polars frame they may be text or categories.
 
     Parameters
     ----------
@@ -97,8 +111,13 @@ class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
         baseline = self._engine.baseline
         self.offset_ = -float(softplus(baseline.calibration.logit_at(self.alpha) if baseline else 0))
 
-    def _records(self, X: Any, **checks: Any) -> Records:
-        X = validate_data(self, X, dtype=np.float64, ensure_all_finite=False, **checks)
+    def _records(self, X: Any, reset: bool, **checks: Any) -> Records:
+        if nw.dependencies.is_into_dataframe(X):
+            frame = as_frame(X)[:, : X.shape[1]]
+            if not all(kind.is_numeric() for kind in frame.schema.dtypes()):
+                validate_data(self, X, reset=reset, skip_check_array=True)
+                return from_table(frame.rename(dict(zip(frame.columns, self._names(), strict=True))))
+        X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=False, **checks)
         return encode_numbers(self._names(), X)
 
     def _names(self) -> tuple[str, ...]:

@@ -9,19 +9,24 @@ import click
 
 from fomostream.cli import options as shared
 from fomostream.cli.config import option
+from fomostream.cli.inputs import settle_input, source_of
 
 log = logging.getLogger(__name__)
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True), required=False)
 @option("--labels", metavar="COLUMN", help="1 for a record in a known fault. It is not scored.")
 @shared.page
 @shared.scoring
+@shared.prometheus
 @shared.config
-def backtest(file: str, output: Path, **options: Any) -> None:
-    """What would have paged you? Count the incidents in FILE at three sensitivities, and write a report."""
-    shared.refuse_to_overwrite(file, output, options["incidents"])
+def backtest(file: str | None, page: Path, **options: Any) -> None:
+    """What would have paged you? Count the incidents in FILE or Prometheus at three sensitivities, and draw them."""
+    if not (file or options["prometheus"]):
+        raise click.UsageError("give FILE, or --prometheus and --query")
+    settle_input(file := file or "-", options)
+    shared.refuse_to_overwrite(file, page, options["incidents"])
     streams = shared.streams_of(options, shared.settings_of(options))()
 
     from fomostream.io.incident_lines import incident_file
@@ -30,12 +35,12 @@ def backtest(file: str, output: Path, **options: Any) -> None:
 
     with tempfile.TemporaryDirectory() as folder, incident_file(options["incidents"], options["key"]) as deliver:
         trial = Backtest(streams, deliver)
-        with click.open_file(file, "rb") as source:
-            survey = trial.run(source, Path(folder, "scored"), shared.csv_options_of(options))
+        with source_of(file, options, follow=False) as source:
+            survey = trial.run(source, Path(folder, "scored"))
         log.info(trial.tally.summary())
         table = trial.table(survey)
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         for first, *cells in table:
             click.echo("   ".join([first.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
-        write_report(output, Path(file).name, [Section("", survey, table=table)])
-    log.info(f"wrote {output}")
+        write_report(page, options["query"] or Path(file).name, [Section("", survey, table=table)])
+    log.info(f"wrote {page}")

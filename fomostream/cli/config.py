@@ -17,7 +17,7 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 SERVERS = {"kafka": "Kafka", "prometheus": "Prometheus", "schema_registry": "schema registry"}
 
 
-class _Span(click.ParamType):
+class CountOrDuration(click.ParamType):
     """A count of records, or a duration."""
 
     name = "count|duration"
@@ -45,7 +45,7 @@ def setting_options() -> dict[str, Decorator]:
     for setting in fields(Settings):
         if "help" in setting.metadata:
             kind: Any = click.Choice(setting.metadata["choices"]) if "choices" in setting.metadata else None
-            kind = _Span() if "span" in setting.metadata else kind
+            kind = CountOrDuration() if "span" in setting.metadata else kind
             flag = "--" + setting.name.replace("_", "-")
             options[setting.name] = option(flag, default=setting.default, type=kind, help=setting.metadata["help"])
     return options

@@ -40,6 +40,7 @@ def demo(output: Path) -> None:
 
 def _tried(title: str, note: str, file: Path, routing: Routing, warmup: int, folder: str) -> "Section":
     from fomostream.io.csv_layout import CsvOptions
+    from fomostream.io.source import TextSource
     from fomostream.report.backtest import Backtest
     from fomostream.report.page import Section, describe
     from fomostream.stream.keyed import Streams
@@ -47,7 +48,7 @@ def _tried(title: str, note: str, file: Path, routing: Routing, warmup: int, fol
     click.echo(f"\n{title}\n{click.wrap_text(note, 100)}\n")
     backtest = Backtest(Streams(Settings(warmup=warmup), routing, quiet=True))
     with file.open("rb") as source:
-        survey = backtest.run(source, Path(folder, f"{file.stem}.scored"), CsvOptions())
+        survey = backtest.run(TextSource(source, CsvOptions()), Path(folder, f"{file.stem}.scored"))
     for told in (describe(survey, incident) for incident in survey.incidents):
         click.echo("  " + "  ".join(filter(None, [told["start"], told["key"], told["what"]])))
     return Section(title, survey, note, backtest.table(survey) if routing.labels else ())

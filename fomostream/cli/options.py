@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fomostream.cli.config import Decorator, Whole, client_options, joined, load_config, names, option, setting_options
+from fomostream.cli.config import (
+    CountOrDuration,
+    Decorator,
+    Whole,
+    client_options,
+    joined,
+    load_config,
+    names,
+    option,
+    setting_options,
+)
 from fomostream.settings import Routing, Settings
 
 if TYPE_CHECKING:
@@ -41,7 +51,7 @@ config = option(
     "--config", type=FILE, callback=load_config, is_eager=True, expose_value=False, help="A TOML file of options."
 )
 page = click.option(
-    "-o", "--output", type=NEW_FILE, default="report.html", show_default=True, help="The page to write."
+    "-o", "--output", "page", type=NEW_FILE, default="report.html", show_default=True, help="The page to write."
 )
 paging = _together(
     _SETTINGS.pop("false_incident_every"),
@@ -74,6 +84,12 @@ scoring = _together(
     option("--delimiter", metavar="CHAR", callback=_delimiter, help="Of CSV, if it cannot be told from the input."),
     option("--decimal", type=click.Choice([".", ","]), help="Of CSV, if it cannot be told from the input."),
     option("--header/--no-header", default=None, help="Of CSV, if it cannot be told from the input."),
+)
+prometheus = _together(
+    option("--prometheus", metavar="URL", help="Read the series of --query from this server."),
+    option("--query", metavar="PROMQL", help="The labels of each series are its key."),
+    option("--step", metavar="DURATION", type=CountOrDuration(), default="1m", help="Between a series' records."),
+    option("--since", metavar="DURATION", type=CountOrDuration(), default="14d", help="The history to start with."),
 )
 kafka = _together(
     option("--topic", help="The Kafka topic of the records."),
@@ -129,7 +145,8 @@ def endpoint_of(name: str, flag: str, options: dict[str, Any]) -> "Endpoint | No
     return Endpoint(name, options[flag], client_options(flag, ENDPOINT_OPTIONS))
 
 
-def refuse_to_overwrite(source: str | Path, *outputs: Path | None) -> None:
+def refuse_to_overwrite(source: str | Path | None, *outputs: Path | None) -> None:
+    source = "/dev/stdin" if source == "-" else source
     for output in filter(None, outputs):
-        if source != "-" and output.exists() and output.samefile(source):
+        if source and output.is_file() and Path(source).exists() and output.samefile(source):
             raise click.UsageError(f"writing to {output} would overwrite the file that is being read")

@@ -17,15 +17,17 @@ from fomostream.cli import options as shared
     help="Draw one device, or name the run's key column where its warm-ups do not show it.",
 )
 @shared.paging
-def report(scored_file: Path, output: Path, key: str | None, **options: Any) -> None:
+def report(scored_file: Path, page: Path, key: str | None, **options: Any) -> None:
     """Draw the incidents in the output of `run` as one page that needs no network."""
-    shared.refuse_to_overwrite(scored_file, output)
+    shared.refuse_to_overwrite(scored_file, page)
     settings = shared.settings_of(options)
 
     from fomostream.report.keys import choose_key
     from fomostream.report.page import Section, write_report
     from fomostream.report.survey import Survey
+    from fomostream.report.unpacking import unpacked
 
-    survey = Survey(scored_file, settings, *choose_key(scored_file, key), known=None)
-    write_report(output, scored_file.name, [Section("", survey)])
-    click.echo(f"fomostream: wrote {output}", err=True)
+    with unpacked(scored_file) as text:
+        survey = Survey(text, settings, *choose_key(text, key), known=None)
+        write_report(page, scored_file.name, [Section("", survey)])
+    click.echo(f"fomostream: wrote {page}", err=True)

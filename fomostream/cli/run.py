@@ -1,7 +1,6 @@
 """`fomostream run`."""
 
 import logging
-import sys
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,7 +8,7 @@ import click
 
 from fomostream.cli import options as shared
 from fomostream.cli.config import option
-from fomostream.errors import InputError
+from fomostream.cli.inputs import settle_input, source_of
 from fomostream.settings import KAFKA_TIME
 
 log = logging.getLogger(__name__)
@@ -18,7 +17,9 @@ log = logging.getLogger(__name__)
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True), default="-")
 @shared.scoring
+@option("--output", type=shared.NEW_FILE, help="In place of stdout. A name may end in .parquet, .gz or .zst.")
 @option("--state", type=shared.FOLDER, help="Save state here, and resume from it.")
+@shared.prometheus
 @shared.kafka
 @option("--output-topic", help="[default: TOPIC.scores]")
 @option("--schema-registry", metavar="URL", help="Read the topic as Avro, by the schemas of this registry.")
@@ -27,16 +28,22 @@ log = logging.getLogger(__name__)
 @option("--metrics-host", default="127.0.0.1", help="The address to serve them on.")
 @shared.config
 def run(file: str, **options: Any) -> None:
-    """Score CSV or JSON Lines from FILE or stdin, or JSON from a Kafka topic.
+    """Score CSV, JSON Lines or Parquet from FILE or stdin, a Kafka topic, or series from Prometheus.
 
     Each record comes out with status, score, p_value, is_outlier and reason. Each option is also an environment
     variable: FOMOSTREAM_ALPHA for --alpha.
     """
-    if options["topic"] and (file != "-" or options["state"]):
-        raise click.UsageError("with --topic, records and state are both in Kafka: leave out FILE and --state")
+    settle_input(file, options)
+    if options["topic"] and (file != "-" or options["state"] or options["output"]):
+        raise click.UsageError("with --topic, records and state are all in Kafka: leave out FILE, --state and --output")
+    if options["schema_registry"] and not options["topic"]:
+        raise click.UsageError("--schema-registry needs --topic")
     if options["time"] == KAFKA_TIME and not options["topic"]:
         raise click.UsageError(f"--time {KAFKA_TIME} needs --topic")
-    shared.refuse_to_overwrite(file, options["incidents"])
+    shared.refuse_to_overwrite(file, options["incidents"], options["output"])
+    shared.refuse_to_overwrite(options["context"], options["incidents"], options["output"])
+    if options["output"] and options["incidents"] and options["output"].resolve() == options["incidents"].resolve():
+        raise click.UsageError("--output and --incidents must be different files")
     settings = shared.settings_of(options)
     new_streams = shared.streams_of(options, settings)
 
@@ -45,7 +52,7 @@ def run(file: str, **options: Any) -> None:
 
     tally = Tally()
     if options["metrics_port"]:
-        from fomostream.io.prometheus import serve_metrics
+        from fomostream.io.metrics import serve_metrics
 
         serve_metrics(tally, settings, options["metrics_host"], options["metrics_port"])
     with ExitStack() as stack:
@@ -56,14 +63,11 @@ def run(file: str, **options: Any) -> None:
             Worker(shared.cluster_of(options), new_streams, tally, deliver).run()
         else:
             from fomostream.io.pipe import Pipe
+            from fomostream.io.sink import open_sink
             from fomostream.state.folder import StateFolder
 
-            if sys.stdout is None:
-                raise InputError("stdout is closed. To do without the scores, send them to /dev/null")
             state = options["state"] and stack.enter_context(StateFolder(options["state"], new_streams))
             streams = state.streams if state else new_streams()
-            source = stack.enter_context(click.open_file(file, "rb"))
-            if source.isatty():
-                log.info("reading from the terminal: type CSV with a header, or JSON Lines, and end with Ctrl-D")
-            Pipe(streams, tally, state, deliver).run(source, sys.stdout.buffer, shared.csv_options_of(options))
+            sink = stack.enter_context(open_sink(options["output"], resumed=bool(streams.engines)))
+            Pipe(streams, tally, state, deliver).run(stack.enter_context(source_of(file, options, follow=True)), sink)
     log.info(tally.summary())

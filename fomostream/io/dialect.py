@@ -1,6 +1,7 @@
 """What a reader settles from the records that it has seen."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -14,3 +15,5 @@ class Dialect:
     decimal: str | None = None
     header: list[str] = field(default_factory=list)
     has_subheadings: bool = False
+    # Of the last batch from Prometheus that was delivered.
+    bookmark: dict[str, Any] | None = None

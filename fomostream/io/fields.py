@@ -3,7 +3,11 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fomostream.io.reasons import reason
 from fomostream.stream.batch import Batch
+from fomostream.stream.results import Results
 
 ADDED = ("status", "score", "p_value", "is_outlier", "reason")
 PREFIX = "fomo_"
@@ -16,6 +20,8 @@ class Parsed(NamedTuple):
     # Each record as it came, in whatever form its format needs to write it out again.
     originals: Any
     line_numbers: Sequence[int]
+    # Where a source that can be read again goes on, once these records are out.
+    bookmark: dict[str, Any] | None = None
 
 
 def free_prefix(names: Collection[str], added: Iterable[str] = ADDED) -> str:
@@ -24,3 +30,16 @@ def free_prefix(names: Collection[str], added: Iterable[str] = ADDED) -> str:
     while any(prefix + field in names for field in added):
         prefix += PREFIX
     return prefix
+
+
+def added_columns(results: Results) -> dict[str, Any]:
+    """For a table. Where a record is not scored, its numbers are NaN and its flag is None."""
+    unscored = np.isnan(results.scores)
+    statuses, reasons = np.where(unscored, "warmup", "scored").tolist(), [""] * len(unscored)
+    flags = results.flags.astype(object)
+    flags[unscored] = None
+    for row, causes in results.causes.items():
+        reasons[row] = reason(causes)
+    for row, cause in results.rejected.items():
+        statuses[row], reasons[row] = "rejected", cause
+    return dict(zip(ADDED, [statuses, results.scores, results.p_values, flags.tolist(), reasons], strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import requests
+from requests.auth import HTTPBasicAuth
 
 from fomostream.errors import InputError
 
@@ -46,7 +47,8 @@ class Endpoint:
         if self._token or self._token_file:
             session.auth = self._bear_token
         elif username := options.get("username", unquote(parts.username or "")):
-            session.auth = username.encode(), options.get("password", unquote(parts.password or "")).encode()
+            password = options.get("password", unquote(parts.password or ""))
+            session.auth = HTTPBasicAuth(username.encode(), password.encode())
 
     def __str__(self) -> str:
         return f"{self.name} at {self.url}"

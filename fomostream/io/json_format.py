@@ -66,7 +66,7 @@ class JsonFormat:
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         rejected = {row: f"line {parsed.line_numbers[row]}: {cause}" for row, cause in results.rejected.items()}
-        return b"}\n".join([*render_open(parsed, results._replace(rejected=rejected)), b""])
+        return render_lines(parsed, results._replace(rejected=rejected))
 
     def _read(self, text: bytes) -> _Object:
         opened = None
@@ -113,6 +113,10 @@ def in_batches(objects: Iterable[Fielded]) -> Iterator[list[Fielded]]:
 def as_raw(text: bytes) -> bytes:
     """An object that holds any bytes as text, up to its closing brace."""
     return b'{"raw":%s,' % orjson.dumps(text.rstrip(b"\r\n").decode(errors="backslashreplace"))
+
+
+def render_lines(parsed: Parsed, results: Results) -> bytes:
+    return b"}\n".join([*render_open(parsed, results), b""])
 
 
 def render_open(parsed: Parsed, results: Results) -> list[bytes]:

@@ -1,5 +1,6 @@
-"""Bytes to whole lines, as soon as they arrive."""
+"""Bytes to whole lines, as soon as they arrive. Compressed ones are unpacked."""
 
+import io
 import logging
 import os
 import queue
@@ -7,6 +8,9 @@ import select
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any
+
+from xopen import xopen
 
 from fomostream.errors import InputError
 
@@ -16,6 +20,8 @@ MAX_RECORD_BYTES = 2**20
 # Of a record past that limit, this much comes out.
 EXCERPT_BYTES = 1000
 READ_BYTES = 2**20
+# What is unpacked in one call with a damaged part is lost with it.
+UNPACK_BYTES = 2**16
 # How long to wait for input before the caller gets a turn to look at signals and timers.
 PATIENCE_SECONDS = 0.25
 FINISHING_SECONDS = 1.0
@@ -39,12 +45,29 @@ class CutShort(Fragment):
     cause = "the run was stopped before the end of this line came"
 
 
+class _Descriptor(io.RawIOBase):
+    """Waits for bytes even if it is set not to block."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            try:
+                return os.readv(self.descriptor, [buffer])
+            except BlockingIOError:
+                select.select([self.descriptor], [], [])
+
+
 class LineReader:
     """Iterating gives all the lines that have arrived, with their endings, or none after a pause."""
 
     def __init__(self, descriptor: int) -> None:
-        self.bytes_read = 0
-        self._chunks: queue.Queue[bytes | OSError | None] = queue.Queue(16)
+        self.bytes_read, self.is_compressed = 0, False
+        self._chunks: queue.Queue[bytes | Exception | None] = queue.Queue(16)
         self._pending, self._skipping = b"", False
         self._stopping = False
         threading.Thread(target=self._read, args=(descriptor,), daemon=True).start()
@@ -71,14 +94,17 @@ class LineReader:
         """Queues the chunks, and then b"" at the end of the input, or None after a stop."""
         chunk = b"\n"
         try:
+            file: Any = xopen(plain := io.BufferedReader(_Descriptor(descriptor)), "rb", threads=0)
+            self.is_compressed = file is not plain
             while chunk and not self._stopping:
-                self._chunks.put(chunk := _read_some(descriptor, READ_BYTES))
+                self._chunks.put(chunk := file.read1(UNPACK_BYTES if self.is_compressed else READ_BYTES))
             # A byte at a time, so that the next reader of the same pipe starts at a line.
             deadline = time.monotonic() + FINISHING_SECONDS
             while chunk and not chunk.endswith((b"\n", b"\r")) and time.monotonic() < deadline:
-                self._chunks.put(chunk := _read_some(descriptor, 1))
+                self._chunks.put(chunk := file.read1(1))
             self._chunks.put(None)
-        except OSError as error:
+        except Exception as error:
+            # Each kind of compression has errors of its own.
             self._chunks.put(error)
 
     def _arrived(self) -> tuple[bytes, bool, bool]:
@@ -89,8 +115,12 @@ class LineReader:
                 chunk = self._chunks.get(block=not data, timeout=PATIENCE_SECONDS)
             except queue.Empty:
                 return bytes(data), False, stopping and not data
-            if isinstance(chunk, OSError):
-                raise InputError(f"cannot read the input: {chunk.strerror}")
+            if isinstance(chunk, Exception) and data:
+                # What came before it goes first.
+                self._chunks.put(chunk)
+                break
+            if isinstance(chunk, Exception):
+                raise InputError(f"cannot read the input: {getattr(chunk, 'strerror', None) or chunk}")
             if not chunk:
                 return bytes(data), chunk is not None, chunk is None
             data += chunk
@@ -107,14 +137,6 @@ class LineReader:
             lines.append(self._pending)
             self._skipping, self._pending = True, b""
         return within_limit(lines)
-
-
-def _read_some(descriptor: int, most: int) -> bytes:
-    while True:
-        try:
-            return os.read(descriptor, most)
-        except BlockingIOError:
-            select.select([descriptor], [], [])
 
 
 def within_limit(lines: list[bytes]) -> list[bytes]:

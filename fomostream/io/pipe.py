@@ -1,25 +1,20 @@
-"""Score a file or a pipe: read, parse, process, write."""
+"""Score a source: read, parse, process, write."""
 
 import logging
-import os
 import time
 from datetime import timedelta
-from typing import IO
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fomostream.errors import InputError
-from fomostream.io.csv_format import CsvFormat
-from fomostream.io.csv_layout import CsvOptions
 from fomostream.io.dialect import Dialect
 from fomostream.io.fields import Parsed
 from fomostream.io.incident_lines import Deliver
-from fomostream.io.lines import LineReader
+from fomostream.io.json_format import JsonFormat
 from fomostream.io.names import NameCheck
+from fomostream.io.protocols import Format, Sink, Source
 from fomostream.io.signals import on_stop_signal
-from fomostream.io.sink import write_all
-from fomostream.io.source import Format, read_batches
 from fomostream.io.tally import Tally
 from fomostream.settings import show_span
 from fomostream.state.folder import StateFolder
@@ -32,22 +27,27 @@ log = logging.getLogger(__name__)
 
 
 class Pipe:
-    """One run over a file or a pipe."""
+    """One run over a file, a pipe or Prometheus."""
 
     def __init__(self, streams: Streams, tally: Tally, state: StateFolder | None, deliver: Deliver) -> None:
         self.streams, self.tally, self.state, self.deliver = streams, tally, state, deliver
         self.names = NameCheck(streams)
         self._begun = self._undelivered = False
 
-    def run(self, source: IO[bytes], sink: IO[bytes], options: CsvOptions) -> None:
-        reader = LineReader(source.fileno())
-        self.tally.ready = True
-        with on_stop_signal(reader.stop):
+    def run(self, source: Source, sink: Sink) -> None:
+        self.tally.ready = source.is_current
+        with on_stop_signal(source.stop):
+            self._take_verdicts()
+            if self.state and not sink.is_durable:
+                self.state.hold()
             try:
-                self._pump(reader, sink, options, os.fstat(source.fileno()).st_size)
+                self._pump(source, sink)
             except (BrokenPipeError, InputError):
-                self._save()
+                if sink.is_durable or (self._begun and not self._undelivered):
+                    sink.finish()
+                    self._save()
                 raise
+            sink.finish()
             self.names.finish()
             self.names.see_time(self.streams, ended=True)
             self._save()
@@ -57,27 +57,29 @@ class Pipe:
                 self.streams.require_a_usable_column()
             log.info("the input ended within the warm-up: try a smaller --warmup, or --context")
 
-    def _pump(self, reader: LineReader, sink: IO[bytes], options: CsvOptions, size: int) -> None:
+    def _pump(self, source: Source, sink: Sink) -> None:
         # Where results go to the terminal too, their own `warmup` status is the progress.
-        bar = tqdm(
-            total=size or None, unit="B", unit_scale=True, leave=False, miniters=0, disable=sink.isatty() or None
-        )
+        bar = tqdm(unit=source.unit, unit_scale=True, leave=False, miniters=0, disable=sink.is_terminal or None)
         dialect = self.state.dialect if self.state else Dialect()
         with bar, logging_redirect_tqdm([logging.getLogger("fomostream")]):
-            for item in read_batches(reader, options, self.streams.routing.key, dialect, self.streams.known_names()):
-                self._take_verdicts()
+            for item in source.batches(self.streams.routing.key, dialect, self.streams.known_names()):
+                self.tally.ready, self.tally.connected = source.is_current, source.connected
+                if sink.is_durable:
+                    self._take_verdicts()
                 if item:
                     self._score(*item, sink)
+                    dialect.bookmark = item[1].bookmark
                     bar.set_description_str(self._stage(), refresh=False)
-                bar.update(reader.bytes_read - bar.n)
+                bar.total = source.total
+                bar.update(source.position - bar.n)
                 self.tally.note_progress()
                 self.tally.read_gauges([self.streams])
                 if self.state:
                     self.state.save_if_due(idle=not item)
 
-    def _score(self, form: Format, parsed: Parsed, sink: IO[bytes]) -> None:
+    def _score(self, form: Format, parsed: Parsed, sink: Sink) -> None:
         streams, arrived = self.streams, time.monotonic()
-        self.names.see(parsed.batch, is_header=isinstance(form, CsvFormat))
+        self.names.see(parsed.batch, is_header=not isinstance(form, JsonFormat))
         if not (self._begun or streams.known_names()):
             warmup = streams.settings.warmup
             length = show_span(warmup) if isinstance(warmup, timedelta) else f"{warmup:,} records"
@@ -85,7 +87,7 @@ class Pipe:
         self._undelivered = True
         results = streams.process(parsed.batch)
         self.names.see_time(streams)
-        write_all(sink, (b"" if self._begun else form.preamble) + form.render(parsed, results), "the output")
+        sink.write(form, parsed, results)
         self._begun = True
         self._delivered(parsed.batch, results, arrived)
 

@@ -68,7 +68,8 @@ class Tally:
         self.regime_changes += len(results.promotions)
         for _, incident in results.lines:
             self.incidents[incident.kind] += incident.resolution is None
-        self.alerts.note(results.lines)
+        if self.ready:
+            self.alerts.note(results.lines)
         self.scores.observe(scores)
         self.latency.observe(np.array([time.monotonic() - arrived]), len(results.scores))
         if len(results.scores):

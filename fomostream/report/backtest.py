@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
 from fomostream.errors import InputError
-from fomostream.io.csv_layout import CsvOptions
 from fomostream.io.incident_lines import Deliver, rfc_3339
 from fomostream.io.pipe import Pipe
+from fomostream.io.protocols import Source
+from fomostream.io.sink import TextSink
 from fomostream.io.tally import Tally
 from fomostream.paging.incident import Incident, Line
 from fomostream.paging.pager import Pager
@@ -62,9 +62,9 @@ class Backtest:
         self.trials.insert(1, Trial(own, streams.pager))
         streams.suspects = self.trials[0].pager.rules.suspects
 
-    def run(self, source: IO[bytes], scored: Path, options: CsvOptions) -> Survey:
+    def run(self, source: Source, scored: Path) -> Survey:
         with scored.open("wb") as sink:
-            Pipe(self.streams, self.tally, None, self._take).run(source, sink, options)
+            Pipe(self.streams, self.tally, None, self._take).run(source, TextSink(sink))
         if not self.tally.records["scored"]:
             raise InputError("no record was scored, so there is nothing to test")
         for trial in self.trials:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fomostream.errors import InputError
 from fomostream.report.scored import read_scored
-from fomostream.schema.keys import as_key
+from fomostream.schema.keys import SERIES, as_key, key_columns
 from fomostream.settings import WARMUP
 
 MOST_KEYS = 200_000
@@ -53,10 +53,10 @@ def find_key(path: Path) -> str | None:
 
 def choose_key(path: Path, given: str | None) -> tuple[str | None, str | None]:
     """The key column and the one key to draw, from a column's name, a key, or both with `=` between."""
-    if given is None:
-        return find_key(path), None
     columns = next((list(chunk.columns) for chunk in read_scored(path)), [])
-    if given in columns:
+    if given is None:
+        return SERIES if columns == ["time", SERIES, "value"] else find_key(path), None
+    if set(key_columns(given, columns)) <= set(columns):
         return given, None
     column = next((name for name in columns if given.startswith(f"{name}=")), None)
     if column is not None:

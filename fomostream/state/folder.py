@@ -32,8 +32,8 @@ class StateFolder:
         self.lock = FileLock(folder / LOCK_FILE, timeout=0)
         # The batches that have been delivered since the last save, with their incidents' lines.
         self._journal: list[tuple[Batch, list[Line]]] = []
-        self._has_news = False
-        self._next_save = time.monotonic() + SAVE_SECONDS
+        self._has_news = self._is_held = False
+        self._saved, self._saving_seconds = time.monotonic(), 0.0
 
     def __enter__(self) -> Self:
         try:
@@ -51,13 +51,21 @@ class StateFolder:
     def __exit__(self, *_: object) -> None:
         self.lock.release()
 
+    def hold(self) -> None:
+        """The output is whole only at its end. Until then nothing is due, and `save_delivered` cannot be used."""
+        self._is_held = True
+
     def note(self, batch: Batch, lines: list[Line]) -> None:
         """Call it once the batch's results are out."""
+        if self._is_held:
+            self._journal.clear()
         self._journal.append((batch, lines))
         self._has_news = self._has_news or bool(lines)
 
     def save_if_due(self, idle: bool) -> None:
-        if time.monotonic() >= self._next_save or (idle and self._has_news):
+        # A source with a bookmark would repeat, after a kill, all that has not been saved.
+        pause = max(0 if self.dialect.bookmark else SAVE_SECONDS, self._saving_seconds / SAVING_SHARE)
+        if not self._is_held and (time.monotonic() >= self._saved + pause or (idle and self._has_news)):
             self.save()
 
     def save_delivered(self) -> None:
@@ -85,4 +93,5 @@ class StateFolder:
                 partial.unlink()
             raise InputError(f"cannot save {self.file}: {error.strerror}. Any earlier save is as it was") from None
         self._journal, self._has_news = [], False
-        self._next_save = time.monotonic() + max(SAVE_SECONDS, (time.monotonic() - started) / SAVING_SHARE)
+        self._saved = time.monotonic()
+        self._saving_seconds = self._saved - started

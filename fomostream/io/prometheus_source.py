@@ -1,0 +1,151 @@
+"""A query's series from Prometheus: their history a page at a time, and then each new step."""
+
+import logging
+import threading
+import time
+from collections.abc import Generator, Iterator, Set
+from concurrent.futures import Future, wait
+from datetime import timedelta
+from pathlib import Path
+
+from fomostream.errors import InputError
+from fomostream.io.dialect import Dialect
+from fomostream.io.fields import Parsed
+from fomostream.io.http import Endpoint, Unavailable
+from fomostream.io.lines import PATIENCE_SECONDS
+from fomostream.io.promql import SCHEMA, Answer, EvaluationError, query_range
+from fomostream.io.protocols import Format, Source
+from fomostream.io.sink import names_json
+from fomostream.io.table_format import TableFormat
+from fomostream.settings import show_span
+
+log = logging.getLogger(__name__)
+
+# Of one page. Prometheus allows 11,000 steps, but series may come in numbers after a stretch with none.
+FIRST_STEPS, MOST_STEPS, MOST_SAMPLES = 16, 2048, 100_000
+# A step is read once it is one step old, or this old, so that the scrapes under way at the time are in.
+SETTLING_MS = 30_000
+# For a partial answer to become whole, and for a server that may not be there at all.
+TRIES = 4
+LONGEST_PAUSE_SECONDS, REMINDER_SECONDS = 10, 300
+
+
+class PrometheusSource(Source):
+    """Steps are whole multiples of `step` since 1970, so that every run reads the same samples."""
+
+    unit = " steps"
+
+    def __init__(
+        self, endpoint: Endpoint, query: str, step: timedelta, since: timedelta, follow: bool, output: Path | None
+    ) -> None:
+        self.endpoint, self.query, self.follow, self.is_current = endpoint, query, follow, False
+        self.step, self.since = step // timedelta(milliseconds=1), since // timedelta(milliseconds=1)
+        self._subject = {"query": " ".join(query.split()), "step": show_span(step)}
+        self._as_json, self._steps = names_json(output) is not False, FIRST_STEPS
+        self._stopping = self._has_answered = False
+        self._tolerated: tuple[str, ...] = ()
+        self._warned: dict[str, float] = {}
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def batches(self, key: str | None, dialect: Dialect, known: Set[str]) -> Iterator[tuple[Format, Parsed] | None]:
+        form, present, seen = TableFormat(SCHEMA, key, self._as_json), self._settled(1000 * time.time()), bool(known)
+        first = self._resume(dialect) or max(present - self.since // self.step * self.step, 0)
+        self.total = (present - first) // self.step + 1
+        while not self._stopping and (self.follow or first <= present):
+            end = self._settled(1000 * time.time()) if self.follow else present
+            if first > end:
+                yield from self._pause(PATIENCE_SECONDS)
+                continue
+            answer, last = yield from self._page(first, end)
+            if answer and answer.now_ms < last + min(self.step, SETTLING_MS):
+                # The server's clock is behind ours, and it has made up what is yet to come from its last samples.
+                last = max(self._settled(answer.now_ms), first - self.step)
+                present = min(present, max(last, self._settled(answer.now_ms)))
+                yield from self._pause(1)
+            if answer and len(table := answer.until(last)):
+                seen = True
+                yield form, form.parse(table)._replace(bookmark=self._subject | {"next_ms": last + self.step})
+            self.position, first = self.position + (last - first) // self.step + 1, last + self.step
+            if first > present and not self.is_current:
+                self.is_current, self.total = True, None
+                log.info("the history has been read" if seen else "the query has given no series so far")
+            yield None
+
+    def _resume(self, dialect: Dialect) -> int | None:
+        if not (bookmark := dialect.bookmark):
+            return None
+        for name, now in self._subject.items():
+            if bookmark[name] != now:
+                raise InputError(f"the state was saved with --{name} {bookmark[name]}, and this run has {now}")
+        # Nobody has heard of what happened since.
+        self.is_current = self._has_answered = True
+        return bookmark["next_ms"]
+
+    def _settled(self, now_ms: float) -> int:
+        return int(now_ms - min(self.step, SETTLING_MS)) // self.step * self.step
+
+    def _page(self, first: int, end: int) -> Generator[None, None, tuple[Answer | None, int]]:
+        """The samples from `first` on, and the last step that they are of."""
+        failures = doubts = 0
+        while not self._stopping:
+            steps = min(self._steps, (end - first) // self.step + 1)
+            last, self._steps = first + (steps - 1) * self.step, max(steps // 2, 1)
+            try:
+                if (answer := (yield from self._ask(first, last))) is None:
+                    break
+            except EvaluationError as error:
+                if steps > 1:
+                    continue
+                if not self._has_answered:
+                    raise InputError(str(error)) from None
+                self._warn("evaluation", f"{error}. Such steps are left out")
+                return None, last
+            except Unavailable as error:
+                self.connected, failures = False, failures + 1
+                if failures >= TRIES and not (self._has_answered and self.follow):
+                    raise InputError(str(error)) from None
+                self._warn("outage", f"{error}. Waiting for it")
+                yield from self._pause(min(2 ** (failures - 1), LONGEST_PAUSE_SECONDS))
+                continue
+            self.connected = self._has_answered = True
+            if self._warned.pop("outage", None):
+                log.info(f"{self.endpoint} answers again")
+            if answer.is_partial and answer.warnings != self._tolerated and (doubts := doubts + 1) < TRIES:
+                yield from self._pause(2 ** (doubts - 1))
+                continue
+            if answer.warnings:
+                self._warn("warnings", f"using an answer of which {self.endpoint} warns: {'; '.join(answer.warnings)}")
+            self._tolerated = answer.warnings
+            self._steps = max(min(4 * steps, MOST_STEPS, MOST_SAMPLES // max(answer.series, 1)), 1)
+            return answer, last
+        return None, first - self.step
+
+    def _ask(self, first: int, last: int) -> Generator[None, None, Answer | None]:
+        """From a thread that nothing waits for, so that a slow server does not hold up a stop."""
+        future = Future[Answer]()
+
+        def ask() -> None:
+            try:
+                future.set_result(query_range(self.endpoint, self.query, first, last, self.step))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=ask, daemon=True).start()
+        while not wait([future], PATIENCE_SECONDS).done:
+            if self._stopping:
+                return None
+            yield None
+        return future.result()
+
+    def _pause(self, seconds: float) -> Iterator[None]:
+        deadline = time.monotonic() + seconds
+        while not self._stopping and time.monotonic() < deadline:
+            time.sleep(PATIENCE_SECONDS)
+            yield None
+
+    def _warn(self, kind: str, message: str) -> None:
+        if kind not in self._warned or time.monotonic() - self._warned[kind] > REMINDER_SECONDS:
+            self._warned[kind] = time.monotonic()
+            log.warning(message)

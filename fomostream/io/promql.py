@@ -1,0 +1,76 @@
+"""One range query to Prometheus's HTTP API, and what its answer means."""
+
+import math
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from fomostream.errors import InputError
+from fomostream.io.http import Endpoint, Unavailable
+from fomostream.schema.keys import SERIES, spell_labels
+
+SCHEMA = pa.schema({"time": pa.timestamp("ms", "UTC"), SERIES: pa.string(), "value": pa.float64()})
+# Prometheus gives a query two minutes.
+ANSWER_SECONDS = 130
+
+
+class EvaluationError(Exception):
+    """The query is sound, but fails on this range: it may load too many samples, or match ambiguously."""
+
+
+class Answer(NamedTuple):
+    """A record for each sample, by time and then by series."""
+
+    table: pa.Table
+    series: int
+    warnings: tuple[str, ...]
+    # The server's own time, or a little more.
+    now_ms: float
+
+    @property
+    def is_partial(self) -> bool:
+        """PromQL's own remarks are about the query. Other warnings are about stores that did not answer."""
+        return any(not text.startswith("PromQL ") for text in self.warnings)
+
+    def until(self, last_ms: int) -> pa.Table:
+        return self.table[: np.searchsorted(self.table["time"].cast(pa.int64()).to_numpy(), last_ms, "right")]
+
+
+def query_range(endpoint: Endpoint, query: str, first_ms: int, last_ms: int, step_ms: int) -> Answer:
+    span = {"start": f"{first_ms / 1000:.3f}", "end": f"{last_ms / 1000:.3f}", "step": f"{step_ms / 1000:.3f}"}
+    response = endpoint.request("/api/v1/query_range", {"query": query, **span}, ANSWER_SECONDS)
+    now_ms = math.inf
+    with suppress(ValueError):
+        now_ms = 1000 * (parsedate_to_datetime(response.headers.get("Date", "")).timestamp() + 1)
+    try:
+        body = orjson.loads(response.content)
+        if body["status"] == "success":
+            result = body["data"]["result"]
+            warnings = (*map(str, body.get("warnings") or ()), *["it is partial"] * bool(body.get("isPartial")))
+            return Answer(_table(result, first_ms), len(result), warnings, now_ms)
+        cause = body["error"]
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError):
+        # A proxy in front of it may do this for a while.
+        raise Unavailable(f"{endpoint} answers {response.status_code}, but not as its query API does") from None
+    if response.status_code == HTTPStatus.UNPROCESSABLE_ENTITY:
+        raise EvaluationError(f"{endpoint} cannot evaluate the query: {cause}")
+    raise InputError(f"{endpoint} refuses the query: {cause}")
+
+
+def _table(result: list[dict[str, Any]], first_ms: int) -> pa.Table:
+    if any(series.get("histograms") for series in result):
+        raise InputError("the query gives native histograms. Make numbers of them, as histogram_quantile does")
+    by_name = dict(sorted((spell_labels(series["metric"]), series["values"]) for series in result))
+    times, values = np.array([sample for own in by_name.values() for sample in own], float).reshape(-1, 2).T
+    owners = np.repeat(np.arange(len(by_name)), [len(own) for own in by_name.values()])
+    times = (1000 * times).round().astype(np.int64)
+    order = np.argsort(times, kind="stable")[np.count_nonzero(times < first_ms) :]
+    names = pa.array(list(by_name), pa.string()).take(owners[order])
+    return pa.table([times[order], names, pa.array(values[order], mask=np.isnan(values[order]))], schema=SCHEMA)
