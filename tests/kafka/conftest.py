@@ -1,10 +1,13 @@
+import os
 import uuid
+from contextlib import closing
 
 import pytest
 
 from benchmarks.broker import Broker
 from tests.conftest import require
 from tests.kafka.helpers import Topic
+from tests.kafka.registry import Front, StandIn, apicurio
 
 
 @pytest.fixture(scope="package")
@@ -29,3 +32,19 @@ def new_topic(broker, tmp_path):
     yield new_topic
     for topic in topics:
         topic.close()
+
+
+@pytest.fixture(scope="package")
+def registry_backend(tmp_path_factory):
+    """The real one is a download of 140 MB, so it is used only on request."""
+    if not os.environ.get("TEST_APICURIO"):
+        yield StandIn()
+        return
+    with apicurio(tmp_path_factory.mktemp("apicurio") / "log") as backend:
+        yield backend
+
+
+@pytest.fixture
+def registry(registry_backend):
+    with closing(Front(registry_backend)) as front:
+        yield front

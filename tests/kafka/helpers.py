@@ -27,6 +27,14 @@ def messages(frame):
     return frame.assign(time=frame.time.astype(str)).to_dict("records")
 
 
+def piped(run, inputs, *options):
+    return [json.loads(line) for line in run("\n".join(map(json.dumps, inputs)), *options).out.splitlines()]
+
+
+def without_source(outputs):
+    return [{name: value for name, value in output.items() if not name.startswith("source_")} for output in outputs]
+
+
 class Worker(subprocess.Popen):
     def __init__(self, arguments, log, env):
         self.log, self.port = log, free_port()

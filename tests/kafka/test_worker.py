@@ -10,16 +10,8 @@ from kafka import KafkaAdminClient
 
 from benchmarks.broker import free_port
 from tests.helpers import FIXTURES, FOMOSTREAM, HOUR, MONDAY, metric, noisy, office
-from tests.kafka.helpers import messages, readings
+from tests.kafka.helpers import messages, piped, readings, without_source
 from tests.paging.helpers import during, fleet
-
-
-def piped(run, inputs, *options):
-    return [json.loads(line) for line in run("\n".join(map(json.dumps, inputs)), *options).out.splitlines()]
-
-
-def without_source(outputs):
-    return [{name: value for name, value in output.items() if not name.startswith("source_")} for output in outputs]
 
 
 def test_a_topic_scores_as_stdin_does_and_keeps_key_headers_and_timestamp(new_topic, rng, run):
@@ -62,6 +54,22 @@ def test_bad_messages_are_rejected_and_every_codec_is_read(new_topic, rng):
         assert cause in output["reason"]
     assert outputs[0]["raw"] == "{oops"
     assert [output["status"] for output in outputs[5:]] == ["warmup"] * 256 + ["scored"] * 144
+
+
+class NotUtf8(str):
+    def encode(self, *_):
+        return b"a\xff"
+
+
+def test_a_header_whose_name_is_not_utf8_is_escaped_and_stalls_nothing(new_topic, rng):
+    topic, inputs = new_topic(), readings(rng, 7)
+    topic.produce(inputs[:3], headers=[(NotUtf8("ab"), b"\xff"), ("é", b"7")])
+    topic.produce(inputs[3:6], headers=[(NotUtf8("ab"), b"")], compression="gzip")
+    topic.produce(inputs[6:])
+    topic.worker()
+    assert [(each["a"], each["status"]) for each in topic.read(7)] == [(each["a"], "warmup") for each in inputs]
+    expected = [[("a\\xff", b"\xff"), ("é", b"7")]] * 3 + [[("a\\xff", b"")]] * 3 + [[]]
+    assert [message.headers for message in topic.outputs] == expected
 
 
 def test_keys_and_verdicts_survive_a_restart(new_topic, rng, run):

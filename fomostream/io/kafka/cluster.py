@@ -10,6 +10,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaTimeoutError
 
 from fomostream.errors import InputError
+from fomostream.io.kafka.headers import escape_header_names
 
 if TYPE_CHECKING:
     from fomostream.io.http import Endpoint
@@ -91,6 +92,7 @@ class Cluster:
 
     def consumer(self, **extra: Any) -> KafkaConsumer:
         fixed = {"enable_auto_commit": False, "isolation_level": "read_committed", "auto_offset_reset": "earliest"}
+        escape_header_names()
         consumer = self._client(KafkaConsumer, fixed | extra)
         consumer._cluster.config.update(_NO_NEW_TOPICS)
         return consumer

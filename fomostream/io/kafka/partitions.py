@@ -43,6 +43,13 @@ class Partitions:
                 self._go_to(place, self.offsets.get(place, 0), kept.offset if kept else self._beginning(place))
         return {}
 
+    def put_back(self, place: TopicPartition, offset: int) -> None:
+        """Have the messages from `offset` on polled again."""
+        try:
+            self.consumer.seek(place, offset)
+        except (ValueError, KeyError):
+            raise errors.CommitFailedError("the partitions were taken away") from None
+
     def moved(self, polled: dict[TopicPartition, list[Any]]) -> dict[TopicPartition, int]:
         """The next offsets that have changed. They are past any transaction markers, aborted records and gaps."""
         try:

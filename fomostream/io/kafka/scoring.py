@@ -13,10 +13,10 @@ from fomostream.io.json_format import SOURCE, JsonFormat
 from fomostream.io.kafka.answers import Answers
 from fomostream.io.kafka.cluster import Cluster
 from fomostream.io.kafka.limits import Limits
+from fomostream.io.kafka.reading import Read
 from fomostream.io.kafka.state_log import StateLog
 from fomostream.io.kafka.topics import Topics
 from fomostream.io.kafka.transactions import Message, Refused
-from fomostream.io.lines import decode, within_limit
 from fomostream.io.names import NameCheck
 from fomostream.settings import KAFKA_TIME
 from fomostream.stream.batch import Batch
@@ -64,18 +64,16 @@ class Scoring:
             raise InputError(self.cluster.explain(refusal)) from None
         self.limits[refusal.topic] = tighter
 
-    def steps(self, state: StateLog, messages: list[Any], verdicts: Mapping[str, bool], is_new: bool) -> Iterator[Step]:
+    def steps(self, state: StateLog, read: Read, verdicts: Mapping[str, bool], is_new: bool) -> Iterator[Step]:
         """Only the first records of a group that `is_new` are checked. After them, no message can stop a worker."""
-        streams, output = state.streams, self.cluster.output_topic
+        streams, output, messages = state.streams, self.cluster.output_topic, read.messages
         if news := streams.pager.new_verdicts(verdicts):
             batch = Batch.of_verdicts(news)
             yield self._step(state, batch, streams.process(batch), [])
         if messages and is_new:
             self.names = self.names or NameCheck(streams)
-        keys = [decode(message.key or b"") for message in messages] if streams.routing.key else []
-        values = within_limit([message.value or b"" for message in messages])
         form = JsonFormat(streams.routing.key, state.dialect, ADDED + SOURCE)
-        for parsed in form.parse_objects(values, range(len(messages)), keys):
+        for parsed in form.parse_objects(read.texts, range(len(messages)), read.keys):
             own = [messages[row] for row in parsed.line_numbers]
             answers = Answers(own, parsed, output, self._partition(output, state), self.limits[output])
             if self.names:

@@ -3,8 +3,9 @@
 1. Poll, and note the group generation under which the records were handed to us.
 2. If the input topic has gained partitions or been made again, drop those records and join again.
 3. If partitions were reassigned, drop those records, restore any state that we lack, and seek to where it ends.
-4. Take any new verdicts on incidents, and score the records.
-5. Write the outputs, the incidents, the state and the offsets in one transaction. The broker refuses it if the
+4. Decode the records. Put back those that must wait for a schema.
+5. Take any new verdicts on incidents, and score the records.
+6. Write the outputs, the incidents, the state and the offsets in one transaction. The broker refuses it if the
    generation has passed.
 
 After any failure, memory is ahead of the broker. So all of it is dropped, and the worker joins again as if new.
@@ -26,6 +27,7 @@ from fomostream.io.incident_lines import Deliver
 from fomostream.io.kafka.cluster import Cluster
 from fomostream.io.kafka.monitor import Monitor
 from fomostream.io.kafka.partitions import Partitions
+from fomostream.io.kafka.reading import JsonReader, Read, Reader
 from fomostream.io.kafka.scoring import Scoring, Step
 from fomostream.io.kafka.state_log import StateLog
 from fomostream.io.kafka.topics import MissingTopic, check_compaction, describe, prepare_topics, start_at_latest
@@ -51,6 +53,7 @@ class Worker(ConsumerRebalanceListener):
         self.transactional_id = f"{cluster.group}.{uuid.uuid4()}"
         self.reassigned, self.stopping = threading.Event(), threading.Event()
         self.scoring, self.verdicts = Scoring(cluster), VerdictReader(cluster, self.stopping)
+        self.reader, self.key = _reader(cluster, self.stopping), new_streams().routing.key
         self.held: Partitions | None = None
         self.monitor = Monitor(cluster, tally, lambda: dict(held.offsets) if (held := self.held) else {})
 
@@ -105,6 +108,7 @@ class Worker(ConsumerRebalanceListener):
             clients.callback(consumer.close, autocommit=False, timeout_ms=3000)
             consumer.subscribe([cluster.topic], listener=self)
             self.held = held = Partitions(consumer, self._restored, self.tally, cluster.patience_ms)
+            has_joined = False
             while not self.stopping.is_set():
                 polled, generation = held.poll(), consumer.group_metadata()
                 # Records are fetched by the topic's name, so each batch may be from a new topic.
@@ -115,9 +119,13 @@ class Worker(ConsumerRebalanceListener):
                 if self.reassigned.is_set():
                     self.reassigned.clear()
                     held.adopt()
-                    self.tally.ready = True
+                    has_joined = True
                 else:
                     self._score_and_commit(held, polled, producer, generation)
+                self.tally.ready = has_joined and not self.reader.is_waiting
+                if self.reader.is_waiting:
+                    # A restart would not bring the registry back.
+                    self.tally.note_progress()
                 self.tally.read_gauges([state.streams for state in held.logs.values()])
 
     def _let_go(self) -> None:
@@ -129,15 +137,24 @@ class Worker(ConsumerRebalanceListener):
         state.restore(keep_waiting=lambda: not self.stopping.is_set())
         return state
 
+    def _decode(self, held: Partitions, polled: dict[TopicPartition, list[Any]]) -> dict[TopicPartition, Read]:
+        decoded = self.reader.read(polled, self.key)
+        for place, read in decoded.items():
+            if waiting := polled[place][len(read.messages) :]:
+                held.put_back(place, waiting[0].offset)
+        return {place: read for place, read in decoded.items() if read.messages}
+
     def _score_and_commit(
         self, held: Partitions, polled: dict[TopicPartition, list[Any]], producer: KafkaProducer, generation: Any
     ) -> None:
-        arrived, offsets = time.monotonic(), held.moved(polled)
+        arrived, decoded = time.monotonic(), self._decode(held, polled)
+        offsets = held.moved({place: read.messages for place, read in decoded.items()})
         is_new = all(state.offset is None for state in held.logs.values())
         steps: list[Step] = []
         heads: list[Message] = []
         for place, state in held.logs.items():
-            own = list(self.scoring.steps(state, polled.get(place, []), self.verdicts.latest, is_new))
+            read = decoded.get(place, Read([], [], []))
+            own = list(self.scoring.steps(state, read, self.verdicts.latest, is_new))
             if own or place in offsets:
                 steps += own
                 heads += state.end_at(offsets.setdefault(place, held.offsets[place]))
@@ -177,3 +194,11 @@ class Worker(ConsumerRebalanceListener):
         deadline = threading.Timer(STOP_SECONDS, give_up)
         deadline.daemon = True
         deadline.start()
+
+
+def _reader(cluster: Cluster, stopping: threading.Event) -> Reader:
+    if cluster.registry is None:
+        return JsonReader()
+    from fomostream.io.kafka.avro_reader import AvroReader
+
+    return AvroReader(cluster.registry, stopping)

@@ -1,0 +1,94 @@
+"""Read Avro messages in Confluent's wire format as JSON, so that they are scored as the same records in JSON are."""
+
+import json
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import orjson
+from kafka import TopicPartition
+
+from fomostream.errors import InputError
+from fomostream.io.http import Endpoint
+from fomostream.io.kafka.reading import FRAME, MAGIC, Read, Undecodable
+from fomostream.io.kafka.registry import Pending, Registry, Unreadable
+from fomostream.io.lines import MAX_RECORD_BYTES, decode
+from fomostream.schema.cells import flatten
+from fomostream.schema.keys import key_columns, read_keys
+
+# The longest that one poll's messages wait for the registry.
+LOOKUP_SECONDS = 1.0
+_TOO_LARGE = f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes"
+
+
+class AvroReader:
+    """Owned by a worker. The schemas that it has looked up outlast a session."""
+
+    def __init__(self, endpoint: Endpoint, stopping: threading.Event) -> None:
+        self.registry = Registry(endpoint, stopping)
+        self._deadline = 0.0
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.registry.is_down
+
+    def read(self, polled: dict[TopicPartition, list[Any]], key: str | None) -> dict[TopicPartition, Read]:
+        """Each partition is read up to the first message whose schema has not come."""
+        self.registry.raise_error()
+        self._deadline = time.monotonic() + LOOKUP_SECONDS
+        return {place: self._read(messages, key) for place, messages in polled.items()}
+
+    def _read(self, messages: list[Any], key: str | None) -> Read:
+        read = Read([], [], [])
+        with suppress(Pending):
+            for message in messages:
+                record, text = self._value(message.value or b"")
+                if key:
+                    # A message key that is not needed must not cost a lookup.
+                    read.keys.append(self._key(message.key or b"", key) if record.get(key) is None else "")
+                read.messages.append(message)
+                read.texts.append(text)
+        return read
+
+    def _value(self, value: bytes) -> tuple[dict[str, Any], bytes]:
+        """The record, if it is one, and its text. A tombstone stays empty, and is rejected as it is in JSON."""
+        if not value:
+            return {}, value
+        try:
+            return self._decode(value, must_be_record=True)
+        except Unreadable as cause:
+            return {}, Undecodable.of(value, str(cause))
+
+    def _key(self, data: bytes, key: str) -> str:
+        """Keys are often plain text on an Avro topic, so one that cannot be decoded stands as it is."""
+        try:
+            value = json.loads(self._decode(data)[1])
+            fields = flatten(value if isinstance(value, dict) else {key: value})
+        except (Unreadable, InputError):
+            return decode(data)
+        # A record is spelt as the same columns of a value would be, so that both lead to one context.
+        columns = key_columns(key, fields)
+        columns = columns if set(columns) <= fields.keys() else list(fields)
+        cells = {name: ["" if fields[name] is None else fields[name]] for name in columns}
+        return read_keys(cells, {})[0] if cells else ""
+
+    def _decode(self, data: bytes, must_be_record: bool = False) -> tuple[Any, bytes]:
+        if data[:1] != MAGIC:
+            raise Unreadable("it is not in the registry's wire format, whose first byte is 0")
+        if len(data) < FRAME.size:
+            raise Unreadable("it is cut short within its schema's id")
+        if len(data) > MAX_RECORD_BYTES:
+            raise Unreadable(_TOO_LARGE)
+        (id,) = FRAME.unpack_from(data)
+        decoder = self.registry.decoder(id, self._deadline)
+        try:
+            value = decoder.decode(data[FRAME.size :])
+            text = orjson.dumps(value)
+        except (InputError, orjson.JSONEncodeError) as error:
+            raise Unreadable(f"it cannot be read by the schema {id}: {error}") from None
+        if must_be_record and (decoder.is_map or not isinstance(value, dict)):
+            raise Unreadable(f"by the schema {id}, it is not a record")
+        if len(text) > MAX_RECORD_BYTES:
+            raise Unreadable(f"as JSON, {_TOO_LARGE}")
+        return value, text
