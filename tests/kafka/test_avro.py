@@ -37,7 +37,7 @@ ID = uuid.UUID("12345678-1234-5678-1234-567812345678")
 
 @pytest.fixture
 def connect(monkeypatch):
-    monkeypatch.setattr(avro_reader, "LOOKUP_SECONDS", 0.1)
+    monkeypatch.setattr(avro_reader, "POLL_SECONDS", 0.1)
     monkeypatch.setattr(lookups, "RETRY_SECONDS", 0.02)
     stopping = threading.Event()
     yield lambda url, **options: AvroReader(Endpoint("the schema registry", url, options), stopping)
@@ -212,6 +212,13 @@ def test_a_small_message_cannot_claim_much_memory_or_stack(schema, data, expecte
         assert tracemalloc.get_traced_memory()[1] < 2**23
     finally:
         tracemalloc.stop()
+
+
+def test_a_poll_full_of_costly_messages_is_cut_short_so_that_the_worker_keeps_its_group(reader, registry):
+    claim = framed(registry.register(record(values={"type": "array", "items": "null"})), encoded("long", 2**62))
+    assert "more values than the limit" in cause(reader, claim)
+    reads = reader.read({partition: polled([claim] * 4096) for partition in range(2)}, None)
+    assert all(0 < len(read.texts) < 4096 for read in reads.values())
 
 
 def test_a_record_with_as_many_columns_as_json_may_have_is_read(reader, registry):

@@ -17,8 +17,8 @@ from fomostream.io.lines import MAX_RECORD_BYTES, decode
 from fomostream.schema.cells import flatten
 from fomostream.schema.keys import key_columns, read_keys
 
-# The longest that one poll's messages wait for the registry.
-LOOKUP_SECONDS = 1.0
+# For lookups and decoding, after which the rest of a poll is left to the next. No partition gets less than the least.
+POLL_SECONDS, LEAST_SECONDS = 1.0, 0.1
 _TOO_LARGE = f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes"
 
 
@@ -34,13 +34,13 @@ class AvroReader:
         return self.registry.is_down
 
     def read(self, polled: dict[TopicPartition, list[Any]], key: str | None) -> dict[TopicPartition, Read]:
-        """Each partition is read up to the first message whose schema has not come."""
+        """Each partition is read up to the first message whose schema has not come, or until time is up."""
         self.registry.raise_error()
-        self._deadline = time.monotonic() + LOOKUP_SECONDS
+        self._deadline = time.monotonic() + POLL_SECONDS
         return {place: self._read(messages, key) for place, messages in polled.items()}
 
     def _read(self, messages: list[Any], key: str | None) -> Read:
-        read = Read([], [], [])
+        read, until = Read([], [], []), max(self._deadline, time.monotonic() + LEAST_SECONDS)
         with suppress(Pending):
             for message in messages:
                 record, text = self._value(message.value or b"")
@@ -49,6 +49,8 @@ class AvroReader:
                     read.keys.append(self._key(message.key or b"", key) if record.get(key) is None else "")
                 read.messages.append(message)
                 read.texts.append(text)
+                if time.monotonic() > until:
+                    break
         return read
 
     def _value(self, value: bytes) -> tuple[dict[str, Any], bytes]:

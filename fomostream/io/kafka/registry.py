@@ -161,6 +161,7 @@ class Registry:
 
     def _request(self, path: str) -> Response:
         """It waits out an outage."""
+        warned_before = self._warned
         while not self.stopping.is_set():
             try:
                 response = self.endpoint.request(path)
@@ -171,7 +172,7 @@ class Registry:
                     self._warned = now
                 self.stopping.wait(RETRY_SECONDS)
             else:
-                if self.is_down:
+                if self._warned != warned_before:
                     log.info(f"{self.endpoint} answers again")
                 self.is_down = False
                 return response

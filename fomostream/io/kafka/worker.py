@@ -3,7 +3,7 @@
 1. Poll, and note the group generation under which the records were handed to us.
 2. If the input topic has gained partitions or been made again, drop those records and join again.
 3. If partitions were reassigned, drop those records, restore any state that we lack, and seek to where it ends.
-4. Decode the records. Put back those that must wait for a schema.
+4. Decode the records. Put back those that must wait, as for a schema.
 5. Take any new verdicts on incidents, and score the records.
 6. Write the outputs, the incidents, the state and the offsets in one transaction. The broker refuses it if the
    generation has passed.
