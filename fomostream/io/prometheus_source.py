@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator, Set
 from concurrent.futures import Future, wait
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from fomostream.errors import InputError
 from fomostream.io.dialect import Dialect
@@ -50,38 +51,37 @@ class PrometheusSource(Source):
         self._stopping = True
 
     def batches(self, key: str | None, dialect: Dialect, known: Set[str]) -> Iterator[tuple[Format, Parsed] | None]:
-        form, present, seen = TableFormat(SCHEMA, key, self._as_json), self._settled(1000 * time.time()), bool(known)
-        first = self._resume(dialect) or max(present - self.since // self.step * self.step, 0)
-        self.total = (present - first) // self.step + 1
+        form, present = TableFormat(SCHEMA, key, self._as_json), self._settled(1000 * time.time())
+        bookmark, seen, caught_up = dialect.bookmark or self._first_bookmark(present), bool(known), False
+        for name, given in self._subject.items():
+            if bookmark[name] != given:
+                raise InputError(f"the state was saved with --{name} {bookmark[name]}, and this run has {given}")
+        first, self._has_answered = bookmark["next_ms"], bool(dialect.bookmark)
+        self.total = max((present - first) // self.step + 1, 0)
         while not self._stopping and (self.follow or first <= present):
-            end = self._settled(1000 * time.time()) if self.follow else present
-            if first > end:
+            # What has happened since the very first start is news, even if the run was down at the time.
+            self.is_current = first > bookmark["started_ms"]
+            if first > present and not caught_up:
+                caught_up, self.total = True, None
+                log.info("the history has been read, and new steps follow")
+            if first > (end := self._settled(1000 * time.time()) if self.follow else present):
                 yield from self._pause(PATIENCE_SECONDS)
                 continue
             answer, last = yield from self._page(first, end)
-            if answer and answer.now_ms < last + min(self.step, SETTLING_MS):
+            if answer and (reached := self._settled(min(answer.now_ms, last + SETTLING_MS))) < last:
                 # The server's clock is behind ours, and it has made up what is yet to come from its last samples.
-                last = max(self._settled(answer.now_ms), first - self.step)
-                present = min(present, max(last, self._settled(answer.now_ms)))
+                last, present = max(reached, first - self.step), min(present, reached)
                 yield from self._pause(1)
             if answer and len(table := answer.until(last)):
                 seen = True
-                yield form, form.parse(table)._replace(bookmark=self._subject | {"next_ms": last + self.step})
+                yield form, form.parse(table)._replace(bookmark=bookmark | {"next_ms": last + self.step})
             self.position, first = self.position + (last - first) // self.step + 1, last + self.step
-            if first > present and not self.is_current:
-                self.is_current, self.total = True, None
-                log.info("the history has been read" if seen else "the query has given no series so far")
+            if first > present and not seen:
+                self._warn("empty", "the query has given no series so far")
             yield None
 
-    def _resume(self, dialect: Dialect) -> int | None:
-        if not (bookmark := dialect.bookmark):
-            return None
-        for name, now in self._subject.items():
-            if bookmark[name] != now:
-                raise InputError(f"the state was saved with --{name} {bookmark[name]}, and this run has {now}")
-        # Nobody has heard of what happened since.
-        self.is_current = self._has_answered = True
-        return bookmark["next_ms"]
+    def _first_bookmark(self, present: int) -> dict[str, Any]:
+        return self._subject | {"started_ms": present, "next_ms": max(present - self.since // self.step * self.step, 0)}
 
     def _settled(self, now_ms: float) -> int:
         return int(now_ms - min(self.step, SETTLING_MS)) // self.step * self.step
@@ -107,13 +107,13 @@ class PrometheusSource(Source):
                 if failures >= TRIES and not (self._has_answered and self.follow):
                     raise InputError(str(error)) from None
                 self._warn("outage", f"{error}. Waiting for it")
-                yield from self._pause(min(2 ** (failures - 1), LONGEST_PAUSE_SECONDS))
+                yield from self._pause(_backoff(failures))
                 continue
             self.connected = self._has_answered = True
             if self._warned.pop("outage", None):
                 log.info(f"{self.endpoint} answers again")
             if answer.is_partial and answer.warnings != self._tolerated and (doubts := doubts + 1) < TRIES:
-                yield from self._pause(2 ** (doubts - 1))
+                yield from self._pause(_backoff(doubts))
                 continue
             if answer.warnings:
                 self._warn("warnings", f"using an answer of which {self.endpoint} warns: {'; '.join(answer.warnings)}")
@@ -149,3 +149,7 @@ class PrometheusSource(Source):
         if kind not in self._warned or time.monotonic() - self._warned[kind] > REMINDER_SECONDS:
             self._warned[kind] = time.monotonic()
             log.warning(message)
+
+
+def _backoff(tries: int) -> float:
+    return min(2 ** (tries - 1), LONGEST_PAUSE_SECONDS)

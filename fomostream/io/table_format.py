@@ -73,5 +73,5 @@ def _fits_csv(kind: pa.DataType) -> bool:
 
 
 def _as_csv(table: pa.Table, include_header: bool) -> bytes:
-    pyarrow.csv.write_csv(table, text := io.BytesIO(), pyarrow.csv.WriteOptions(include_header))
+    pyarrow.csv.write_csv(table, text := io.BytesIO(), pyarrow.csv.WriteOptions(include_header=include_header))
     return text.getvalue()

@@ -19,7 +19,7 @@ def unpacked(path: Path) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory() as folder:
         try:
-            _unpack(path, text := Path(folder, path.name))
+            _unpack(path, text := Path(folder, path.name + ".txt"))
         except Exception as error:
             # Each format has errors of its own.
             raise InputError(f"cannot read {path}: {error}") from None
