@@ -14,6 +14,7 @@ from fomostream.io.dialect import Dialect
 from fomostream.io.fields import ADDED, Parsed, free_prefix
 from fomostream.io.lines import decode, encode
 from fomostream.io.reasons import reason
+from fomostream.io.totals import Totals
 from fomostream.schema import cells as cell_encoding
 from fomostream.schema.keys import key_columns, read_keys
 from fomostream.schema.roles import listing
@@ -34,19 +35,22 @@ class CsvFormat:
         """`head` is the input's first lines. `parse` takes those after the header."""
         self.delimiter, self.dialect, self.key = layout.delimiter, dialect, key
         # Up to this line, a cell in doubt says more of the file than of its row.
-        self._first_lines = 0 if dialect.header else SAMPLE_LINES
-        dialect.is_json, dialect.delimiter, dialect.header = False, layout.delimiter, layout.header
-        dialect.has_subheadings |= bool(layout.subheadings)
+        self._first_lines = 0 if dialect.header else layout.header_lines.start + SAMPLE_LINES
+        _remember(layout, dialect)
         self.newline = "\r\n" if head[layout.header_lines.start].endswith(b"\r\n") else "\n"
-        self.rows = RowSplitter(layout, self.newline)
-        self.names = distinct(self.rows.header)
-        header_text = decode(b"".join(head[index] for index in layout.header_lines)).rstrip("\r\n")
+        self.rows = RowSplitter(layout, self.newline, dialect)
+        self.names = distinct([name.strip() for name in layout.names or layout.header])
+        self.totals = Totals(len(self.names), dialect.totals)
+        header_lines = b"" if layout.names else b"".join(head[index] for index in layout.header_lines)
+        header_text = decode(header_lines).rstrip("\r\n")
         added = [free_prefix(self.names) + field for field in ADDED]
         self.preamble = encode(self.delimiter.join([header_text or self.rows.join(self.names), *added]) + self.newline)
         if not layout.header_lines:
             log.info(f"the input has no header, so its columns are {listing(self.names, 8)} (--header overrides this)")
         if any(line.strip() for line in head[: layout.header_lines.start]):
-            log.info(f"taking what is above line {layout.header_lines.start + 1} for a title")
+            log.info(f"taking what is above line {layout.header_lines.start + 1} for a preamble")
+        if key is None and {"_field", "_value"} <= set(self.names):
+            log.info("if this InfluxDB export has several fields or series, pass --key _field or --key table")
 
     def parse(self, lines: list[bytes], ended: bool = False) -> Iterator[Parsed]:
         # A line that is cut short is filled up, so bytes do not bound the cells.
@@ -57,24 +61,28 @@ class CsvFormat:
     def render(self, parsed: Parsed, results: Results) -> bytes:
         texts, d, end = parsed.originals, self.delimiter, self.newline
         scores, p_values = results.scores.tolist(), results.p_values.tolist()
-        normal = f"%s{d}scored{d}%.6g{d}%.4g{d}0{d}{end}"
+        blank = d + self.rows.join([""])
+        normal = f"%s{d}scored{d}%.6g{d}%.4g{d}0{blank}{end}"
         lines = list(map(normal.__mod__, zip(texts, scores, p_values, strict=True)))
         for row in np.flatnonzero(np.isnan(results.scores)).tolist():
-            lines[row] = f"{texts[row]}{d}warmup{d * 4}{end}"
+            lines[row] = f"{texts[row]}{d}warmup{blank * 4}{end}"
         for row, causes in results.causes.items():
             why = self._text(reason(causes))
             lines[row] = f"{texts[row]}{d}scored{d}{scores[row]:.6g}{d}{p_values[row]:.4g}{d}1{d}{why}{end}"
         for row, cause in results.rejected.items():
-            lines[row] = f"{texts[row]}{d}rejected{d * 4}{self._text(f'line {parsed.line_numbers[row]}: {cause}')}{end}"
+            why = self._text(f"line {parsed.line_numbers[row]}: {cause}")
+            lines[row] = f"{texts[row]}{d}rejected{blank * 3}{d}{why}{end}"
         return encode("".join(lines))
 
     def _parse(self, lines: list[bytes], ended: bool) -> Parsed:
-        texts, cells, line_numbers, rejected = self.rows.split(lines, ended)
+        texts, cells, line_numbers, rejected, after_gaps = self.rows.split(lines, ended)
         width, keys = len(self.names), None
         records = self._encode(cells, line_numbers, rejected)
         for row in np.flatnonzero(np.isnan(records.values[:, 0])).tolist():
             if not "".join(cells[row * width : (row + 1) * width]).strip():
                 rejected.setdefault(row, "the row is empty")
+        self.totals.reject(records, line_numbers, after_gaps, rejected)
+        self.dialect.totals = self.totals.saved()
         if (columns := key_columns(self.key, self.names)) and set(columns) <= set(self.names):
             parts = {name: map(str.strip, cells[self.names.index(name) :: width]) for name in columns}
             keys = read_keys(parts, rejected)
@@ -96,14 +104,23 @@ class CsvFormat:
                     break
         if dialect.decimal == ",":
             start = unsettled * width
-            cells = cells[:start] + [decimals.to_point(cell, ",") if "." in cell else cell for cell in cells[start:]]
-        return cell_encoding.encode(
-            self.names, cells, len(line_numbers), partial(decimals.to_point, decimal=dialect.decimal or ".")
-        )
+            spelt = {cell: decimals.to_point(cell, ",") for cell in set(cells[start:]) if "." in cell or "," in cell}
+            cells = cells[:start] + list(map(spelt.get, cells[start:], cells[start:]))
+        return cell_encoding.encode(self.names, cells, len(line_numbers), partial(decimals.to_point, decimal="."))
 
     def _text(self, text: str) -> str:
         """Text of ours that may begin with a name of the user's, as a cell that no spreadsheet will run."""
         return self.rows.join(["'" + text if text.startswith(FORMULA_STARTS) else text])
+
+
+def _remember(layout: Layout, dialect: Dialect) -> None:
+    if layout.header != dialect.header:
+        dialect.totals, dialect.subheadings = {}, []
+    dialect.is_json, dialect.delimiter, dialect.header = False, layout.delimiter, layout.header
+    dialect.names, dialect.optional = layout.names, layout.optional
+    dialect.subheadings = list(layout.subheadings) or dialect.subheadings
+    dialect.has_subheadings |= bool(layout.subheadings)
+    dialect.in_other_table &= not layout.header_lines
 
 
 def distinct(names: list[str]) -> list[str]:

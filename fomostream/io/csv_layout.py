@@ -1,24 +1,26 @@
 """Work out from a CSV file's first lines what its delimiter is, and where its header and its rows are."""
 
-import csv
+import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
-import numpy as np
-
 from fomostream.errors import InputError
-from fomostream.io.decimals import to_point
+from fomostream.io.csv_sample import Kind, Row, read_rows
+from fomostream.io.csv_table import Table, find_table, shares_names
 from fomostream.io.dialect import Dialect
-from fomostream.io.lines import MAX_RECORD_BYTES
-from fomostream.schema.cells import MAX_COLUMNS, encode, is_text
-from fomostream.schema.stamps import UNDATED
+from fomostream.schema.cells import MAX_COLUMNS
 
 # Earlier ones win a tie: a comma is the likeliest to be inside the cells of another's file.
 DELIMITERS = "\t;|,"
+# So many rows are enough to judge a layout by, and so many lines are searched for them.
 SAMPLE_LINES = 64
+HEAD_LINES = 1000
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+_SPACED_QUOTES = re.compile(r'"[^"]*" [-"\w]')
+# A HOBO logger's last columns, which a row with no such event may lack.
+_EVENT = re.compile(r"(Coupler \w+|Host Connected|Button \w+|Started|Stopped|End Of File|\w+ Battery) \(LGR ")
 
 
 @dataclass(frozen=True)
@@ -35,60 +37,41 @@ class Layout(NamedTuple):
 
     delimiter: str
     header: list[str]
-    # The lines that the header takes. They are empty if there is none, and the lines before them are a title.
+    # The lines that the header takes. They are empty if there is none, and the lines before them are a preamble.
     header_lines: range
-    # The numbers of the lines between the header and the first row that hold units or a second header.
-    subheadings: frozenset[int] = frozenset()
+    # The rows between the header and the first record that hold units or a second header.
+    subheadings: tuple[list[str], ...] = ()
+    # The columns' names, if they are not the header's cells.
+    names: list[str] | None = None
+    # So many of the last columns have no cell in most rows.
+    optional: int = 0
 
 
-class _Row(NamedTuple):
-    """One of a file's first rows, split by one candidate delimiter."""
+def find_layout(lines: list[str], options: CsvOptions, ended: bool, patient: bool = False) -> Layout | None:
+    """None if more lines are needed. A header and one row are enough, so that a live stream does not wait.
 
-    cells: list[str]
-    lines: range
-
-
-def find_layout(lines: list[str], options: CsvOptions, ended: bool) -> Layout | None:
-    """None if more lines are needed. A header and one row are enough, so that a live stream does not wait."""
-    final = ended or len(lines) >= SAMPLE_LINES
-    delimiter, width, rows = _shape(lines[:SAMPLE_LINES], options.delimiter or DELIMITERS)
-    if not rows:
+    Those may also be the first lines of a preamble, so a caller that expects more at once should be `patient`.
+    """
+    full = ended or len(lines) >= HEAD_LINES
+    table = _table(lines[:HEAD_LINES], options)
+    if table is None:
+        if full and len(read_rows(lines[:HEAD_LINES], ",")) > 1:
+            raise InputError(f"the first {min(len(lines), HEAD_LINES):,} lines hold only comments, and no header")
         return None
-    if width > MAX_COLUMNS:
-        raise InputError(f"{width:,} columns are more than the limit of {MAX_COLUMNS:,}")
-    if options.header is not None:
-        first = next(row for row in rows if len(row.cells) == width)
-        return Layout(delimiter, *first) if options.header else _headless(delimiter, first)
-    shaped = [row for row in rows if len(row.cells) == width]
-    data = next((index for index, row in enumerate(shaped) if _measured(row).any()), None)
-    if data is None:
-        return (
-            Layout(delimiter, *_fullest(shaped[:3]))
-            if final or (len(shaped) > 1 and width > 1 and len(rows) > 3)
-            else None
-        )
-    if data > 0:
-        header = _fullest(shaped[:data])
-        between = [
-            row
-            for row in shaped[shaped.index(header) + 1 : data]
-            if _names(row, shaped[data]).any() or "-" in row.cells
-        ]
-        return Layout(delimiter, *header, frozenset(row.lines.stop for row in between))
-    first, above = shaped[0], rows[: rows.index(shaped[0])]
-    if above and len(above[-1].cells) == width - 1 and not first.cells[-1].strip():
-        return Layout(delimiter, *above[-1])
-    if len(shaped) == 1 and not final:
+    if table.width > MAX_COLUMNS:
+        raise InputError(f"{table.width:,} columns are more than the limit of {MAX_COLUMNS:,}")
+    if options.header is False:
+        return _headless(table)
+    if patient and not full and table.is_list:
         return None
-    if _counts_up(first) or (len(shaped) > 1 and all(_names(first, row).any() for row in shaped[1:4])):
-        return Layout(delimiter, *first)
-    if above:
-        raise InputError(
-            f"line {above[-1].lines.stop} has {len(above[-1].cells)} cell(s), but the rows under it have {width} "
-            f"when split at {delimiter!r}. If it is a title and there is no header, pass --no-header; "
-            "if the commas are decimal, pass --delimiter ';'"
-        )
-    return _headless(delimiter, first)
+    if table.header:
+        return _under(table.header, table)
+    if options.header:
+        return _under((table.records or table.rows)[0], table)
+    if not table.records:
+        is_enough = full or (len(table.rows) > 1 and len(table.sample) >= (4 if table.width > 1 else SAMPLE_LINES))
+        return _under(_header_of_text(table), table) if is_enough else None
+    return _without_names(table) if full or (len(table.rows) > 1 and not patient) else None
 
 
 def resumed_layout(lines: list[str], options: CsvOptions, earlier: Dialect) -> Layout | None:
@@ -96,65 +79,104 @@ def resumed_layout(lines: list[str], options: CsvOptions, earlier: Dialect) -> L
     delimiter, header = earlier.delimiter, earlier.header
     if delimiter is None or options.delimiter not in (None, delimiter):
         return None
-    first = next(iter(read_rows(lines[:SAMPLE_LINES], delimiter)), None)
-    if first is None or len(first.cells) != len(header):
+    rows = read_rows(lines[:HEAD_LINES], delimiter)
+    first = next((row for row in rows if row.cells == header or not row.is_comment), None)
+    if first is None:
         return None
+    layout = Layout(delimiter, header, range(0), tuple(earlier.subheadings), earlier.names, earlier.optional)
     if first.cells == header and options.header is not False:
-        # Text under it is an outage, unless this stream's files have units there.
-        return None if earlier.has_subheadings else Layout(delimiter, *first)
-    goes_on = _measured(first).any() and not (
-        options.header or _counts_up(first) or set(first.cells) & set(header) - {""}
-    )
-    return Layout(delimiter, header, first.lines[:0]) if goes_on else None
+        # Earlier releases saved only that there were rows under the header.
+        return (
+            None if earlier.has_subheadings and not earlier.subheadings else layout._replace(header_lines=first.lines)
+        )
+    width = len(earlier.names or header)
+    fits = width - earlier.optional <= len(first.cells) <= width and first.is_measured
+    is_another = options.header or _counts_up(first) or set(first.cells) & set(header) - {""}
+    # A preamble's first line may fit too.
+    return layout if fits and not is_another and not _is_preamble(rows, header) else None
 
 
-def read_rows(lines: list[str], delimiter: str) -> list[_Row]:
-    """The rows that are not blank."""
-    reader, rows, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [], 0
-    for cells in reader:
-        if any(cell.strip() for cell in cells):
-            rows.append(_Row(cells, range(start, reader.line_num)))
-        start = reader.line_num
-    return rows
+def _table(lines: list[str], options: CsvOptions) -> Table | None:
+    """Spaces also split prose, and a date from its time. They are a delimiter as R writes them, or between numbers."""
+    has_header = options.header is not False
+    if options.delimiter:
+        return find_table(lines, options.delimiter, has_header)
+    is_from_r = 2 * sum(bool(_SPACED_QUOTES.match(line)) for line in lines) >= len(lines)
+    table = find_table(lines, " " if is_from_r else DELIMITERS, has_header)
+    if table is None or table.width > 1 or table.records:
+        return table
+    spaced = find_table(lines, " ", has_header)
+    return spaced if spaced and spaced.kinds.count(Kind.NUMBER) > max(1, spaced.kinds.count(Kind.TEXT)) else table
 
 
-def _shape(lines: list[str], delimiters: str) -> tuple[str, int, list[_Row]]:
-    """The delimiter that splits the most rows into the same number of cells, that number, and the rows."""
-    shapes = []
-    for delimiter in delimiters:
-        rows = read_rows(lines, delimiter)
-        widths = Counter(len(row.cells) for row in rows)
-        width = max(widths, key=lambda width: (widths[width], width), default=1)
-        shapes.append((widths[width] if width > 1 else 0, delimiter, width, rows))
-    best = max(shapes, key=lambda shape: shape[0])
-    return (best if best[0] else shapes[-1])[1:]
+def _under(header: Row, table: Table) -> Layout:
+    surplus = len(header.cells) - table.width
+    events = sum(1 for _ in takewhile(_EVENT.match, reversed(header.cells)))
+    layout = Layout(table.delimiter, header.cells, header.lines, optional=max(surplus, events))
+    if surplus:
+        return layout if surplus > 0 or table.has_trailing_delimiter else layout._replace(names=["", *header.cells])
+    between = [row for row in table.above if row.lines.start > header.lines.start and len(row.cells) == table.width]
+    subheadings = [
+        row.cells
+        for row in between
+        if not row.is_comment
+        and (shares_names(header) if table.measures(row) else table.names_columns(row) or "-" in row.cells)
+    ]
+    return layout._replace(subheadings=tuple(subheadings), names=_joined_names(header.cells, subheadings))
 
 
-def _values(row: _Row) -> np.ndarray:
-    return encode([""], [to_point(cell, ",") for cell in row.cells], len(row.cells)).values[:, 0]
+def _joined_names(header: list[str], subheadings: list[list[str]]) -> list[str] | None:
+    """A name that is blank or shared goes on in the rows under it, as pandas writes columns of several levels."""
+    counts = Counter(header)
+    names = [
+        name if name and counts[name] == 1 else ".".join(filter(None, map(str.strip, (name, *below))))
+        for name, *below in zip(header, *subheadings, strict=True)
+    ]
+    return names if subheadings and names != header else None
 
 
-def _measured(row: _Row) -> np.ndarray:
-    """Which cells are numbers or times."""
-    return _values(row) <= UNDATED
+def _header_of_text(table: Table) -> Row:
+    """With no measurement to go by, it is the fullest of the first rows: a spreadsheet pads a title."""
+    rows, (first, *others) = table.rows[:3], table.sample
+    if first.is_comment and len(first.cells) == table.width > 1 and others[0] is rows[0]:
+        return first
+    return max(rows if table.width > 1 else rows[::-1], key=lambda row: row.filled)
 
 
-def _names(row: _Row, data: _Row) -> np.ndarray:
-    """For each number or time in `data`, whether `row` has text in its place."""
-    return is_text(_values(row))[_measured(data)]
+def _without_names(table: Table) -> Layout:
+    first = table.records[0]
+    if _counts_up(first):
+        return Layout(table.delimiter, first.cells, first.lines)
+    if above := [row for row in table.above if not row.is_comment and len(row.cells) != table.width]:
+        count = len(above[-1].cells)
+        raise InputError(
+            f"line {above[-1].lines.stop} has {count} cell(s), but the rows under it have {table.width} "
+            f"when split at {table.delimiter!r}. If it is a title and there is no header, pass --no-header; "
+            "if the commas are decimal, pass --delimiter ';'"
+            + f"; if the first column has no name, begin the header with {table.delimiter!r}"
+            * (count == table.width - 1)
+        )
+    return _headless(table)
 
 
-def _fullest(rows: list[_Row]) -> _Row:
-    """A spreadsheet pads a title with empty cells. With one column, only its place tells a title from the header."""
-    return max(rows if len(rows[0].cells) > 1 else rows[::-1], key=lambda row: sum(bool(c.strip()) for c in row.cells))
+def _is_preamble(rows: list[Row], header: list[str]) -> bool:
+    """Whether the header follows rows that each begin with a name of their own."""
+    names = set()
+    for row in rows:
+        if row.cells == header:
+            return True
+        if not row.is_comment and (row.kinds[0] is not Kind.TEXT or row.cells[0] in names):
+            return False
+        names.add(row.cells[0])
+    return False
 
 
-def _counts_up(row: _Row) -> bool:
+def _counts_up(row: Row) -> bool:
     """As pandas names columns that have no names."""
     cells = row.cells if row.cells[0] else row.cells[1:]
     return len(row.cells) > 1 and cells == [str(index) for index in range(len(cells))]
 
 
-def _headless(delimiter: str, first: _Row) -> Layout:
-    names = [f"column_{index + 1}" for index in range(len(first.cells))]
-    return Layout(delimiter, names, range(first.lines.start, first.lines.start))
+def _headless(table: Table) -> Layout:
+    names, start = [f"column_{index + 1}" for index in range(table.width)], table.rows[0].lines.start
+    return Layout(table.delimiter, names, range(start, start))

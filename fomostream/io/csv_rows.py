@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fomostream.errors import InputError
+from fomostream.io.comments import COMMENT, MARKS, is_comment, is_prose, prose_cells
 from fomostream.io.csv_layout import Layout
+from fomostream.io.csv_sample import Row
+from fomostream.io.dialect import Dialect
 from fomostream.io.lines import Fragment, decode, encode
 
 # A quote that is still open after this many lines is taken for a stray one.
@@ -19,14 +22,19 @@ class Rows(NamedTuple):
     cells: list[str]  # of all rows, one after the other
     line_numbers: Sequence[int]
     rejected: dict[int, str]
+    after_gaps: list[int]  # the rows under a blank line or a comment
 
 
 class RowSplitter:
     """Splits one file's lines into rows, which may span lines and batches."""
 
-    def __init__(self, layout: Layout, newline: str) -> None:
-        self.layout, self.delimiter, self.newline = layout, layout.delimiter, newline
+    def __init__(self, layout: Layout, newline: str, dialect: Dialect) -> None:
+        self.layout, self.delimiter, self.newline, self.dialect = layout, layout.delimiter, newline, dialect
         self.header = [cell.strip() for cell in layout.header]
+        self._names = frozenset(self.header)
+        self.width = len(layout.names or layout.header)
+        # Since the last record: a header may have rows of units under it, and another table begins after a gap.
+        self._after_header, self._after_gap = True, False
         self._lines_read = layout.header_lines.stop
         self._unfinished: list[bytes] = []
 
@@ -39,10 +47,13 @@ class RowSplitter:
         """Any common delimiter gets a cell quoted, since a spreadsheet may split on another than ours."""
         special = {self.delimiter, *'"\r\n,;\t'}
         quoted = (cell if special.isdisjoint(cell) else '"' + cell.replace('"', '""') + '"' for cell in cells)
-        return self.delimiter.join(quoted)
+        # Spaces in a row count as one, so an empty cell between them would be lost.
+        return self.delimiter.join((cell or '""' for cell in quoted) if self.delimiter == " " else quoted)
 
     def _split_plain(self, lines: list[bytes]) -> Rows | None:
-        """Quickly, if every line is a whole row with no quotes."""
+        """Quickly, if every line is a whole record with no quotes."""
+        if self._after_gap or self.dialect.in_other_table or (self._after_header and self.layout.subheadings):
+            return None
         data = b"".join(lines)
         if b'"' in data or encode(max(self.header, key=len)) in data or set(map(type, lines)) != {bytes}:
             return None
@@ -50,47 +61,62 @@ class RowSplitter:
         same_endings = data.endswith(b"\n") and data.count(b"\r") == len(lines) * (self.newline != "\n")
         if not same_endings or len(texts) != len(lines):
             return None
-        if self._lines_read < max(self.layout.subheadings, default=0) or not all(map(str.strip, texts)):
+        if not all(map(str.strip, texts)) or {text.count(self.delimiter) for text in texts} != {self.width - 1}:
             return None
-        if {text.count(self.delimiter) for text in texts} != {len(self.header) - 1}:
+        if self._has_comment(data, texts) or self.delimiter * (self.width - 1) in texts:
             return None
+        self._after_header = False
         first, self._lines_read = self._lines_read + 1, self._lines_read + len(lines)
-        return Rows(texts, self.delimiter.join(texts).split(self.delimiter), range(first, self._lines_read + 1), {})
+        return Rows(texts, self.delimiter.join(texts).split(self.delimiter), range(first, self._lines_read + 1), {}, [])
+
+    def _has_comment(self, data: bytes, texts: list[str]) -> bool:
+        marks = tuple(mark for mark in MARKS if encode(mark + " " if mark == self.delimiter else mark[0]) in data)
+        marked = (text for text in texts if text.startswith(marks)) if marks else ()
+        return any(is_prose(text, self.delimiter) or is_comment(text.split(self.delimiter)) for text in marked)
 
     def _split_any(self, lines: list[bytes], ended: bool) -> Rows:
         texts: list[str] = []
         cause: str | None
-        all_cells, line_numbers, rejected = [], [], {}
-        decoded, width, start = [decode(line) for line in lines], len(self.header), 0
+        all_cells, line_numbers, rejected, after_gaps = [], [], {}, []
+        decoded, width, start = [decode(line) for line in lines], self.width, 0
         while start < len(lines):
             cells, length = self._read_record(decoded, start)
+            after_gap = self._after_gap
             if cells is None and length < MAX_RECORD_LINES and not ended and type(lines[start]) is bytes:
                 self._unfinished = lines[start:]
                 break
-            if cells is None or (length > 1 and len(cells) != width):
+            if cells is None or (length > 1 and not width - self.layout.optional <= len(cells) <= width):
                 # Lose one line to a stray quote, not all those up to the next.
                 cells, length, cause = decoded[start].rstrip("\r\n").split(self.delimiter), 1, "a quote is never closed"
             else:
-                cause = self._fault(cells, self._lines_read + start + 1)
+                cause = self._fault(cells, decoded[start])
             text = "".join(decoded[start : start + length]).rstrip("\r\n")
             if isinstance(last := lines[start + length - 1], Fragment):
                 cause = last.cause
-            if text.strip() and not self._repeats_header(cells, self._lines_read + start + 1):
+            if not text.strip():
+                self._after_gap = True
+            elif self._repeats_header(cells, self._lines_read + start + 1):
+                self._after_header, self._after_gap, self.dialect.in_other_table = True, False, False
+            else:
                 if cause:
                     rejected[len(texts)] = cause
                     # Surplus cells share the last column, so that the output keeps its shape and loses nothing.
                     text = self.join([*(cells + [""] * width)[: width - 1], self.delimiter.join(cells[width - 1 :])])
-                elif len(cells) > width:
-                    text = self.join(cells[:width])
+                elif len(cells) != width:
+                    text = self.join(cells := (cells + [""] * width)[:width])
+                if after_gap:
+                    after_gaps.append(len(texts))
                 texts.append(text)
                 all_cells += [""] * width if cause else cells[:width]
                 line_numbers.append(self._lines_read + start + 1)
             start += length
         self._lines_read += start
-        return Rows(texts, all_cells, line_numbers, rejected)
+        return Rows(texts, all_cells, line_numbers, rejected, after_gaps)
 
     def _read_record(self, lines: list[str], start: int) -> tuple[list[str] | None, int]:
         """The cells of the record at `start`, or None if its quote is still open, and how many lines were read."""
+        if is_prose(lines[start], self.delimiter):
+            return prose_cells(lines[start], self.delimiter), 1
         ran_out = False
 
         def source() -> Iterator[str]:
@@ -106,14 +132,31 @@ class RowSplitter:
             return None, MAX_RECORD_LINES
         return None if ran_out else cells, reader.line_num
 
-    def _fault(self, cells: list[str], line: int) -> str | None:
-        width = len(self.header)
-        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
-            return f"it has {len(cells)} cell{'s' * (len(cells) != 1)}, and the header has {width}"
-        return "it reads as units or a second header" if line in self.layout.subheadings else None
+    def _fault(self, cells: list[str], line: str) -> str | None:
+        """Why a row is not a record, if it is not."""
+        if is_prose(line, self.delimiter) or is_comment(cells):
+            self._after_gap = True
+            return COMMENT
+        if self._after_header and cells in self.layout.subheadings:
+            return "it reads as units or a second header"
+        if self._begins_other_table(cells) or self.dialect.in_other_table:
+            self.dialect.in_other_table = True
+            return "it is in a table with other columns than the first. Score that table from a file of its own"
+        if len(cells) < self.width - self.layout.optional or "".join(cells[self.width :]).strip():
+            return f"it has {len(cells)} cell{'s' * (len(cells) != 1)}, and the header has {self.width}"
+        # A spreadsheet pads a blank line.
+        self._after_header, self._after_gap = self._after_header and not any(cells), not any(cells)
+        return None
+
+    def _begins_other_table(self, cells: list[str]) -> bool:
+        """With a header that has some of our names, as the tables in one export do."""
+        if not self._after_gap:
+            return False
+        names = {cell.strip() for cell in cells} - {""}
+        return names != self._names - {""} and not names.isdisjoint(self._names) and not Row(cells).is_measured
 
     def _repeats_header(self, cells: list[str], line: int) -> bool:
-        if not any(cell.strip() in self.header for cell in cells[:2]):
+        if self._names.isdisjoint(map(str.strip, cells[:2])):
             return False
         stripped = [cell.strip() for cell in cells]
         if stripped != self.header and sorted(stripped) == sorted(self.header):

@@ -1,29 +1,23 @@
-"""Numbers with decimal commas or grouped thousands. Only a cell like 1,234 or 1.234 needs the file's convention."""
-
-import re
-import unicodedata
+"""A file's decimal mark. Only a cell like 1,234 or 1.234 needs it, with a unit or without."""
 
 from fastnumbers import check_float
 
 from fomostream.errors import InputError
+from fomostream.schema import units
+from fomostream.schema.numerals import decimal_marks, normalised, respelled
 
-_GROUPED = {
-    point: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+(?:[{point}]\d+)?")
-    for point, group in (".,", ",.")
-}
-_DECIMAL = {point: re.compile(rf"[+-]?\d*[{point}]\d+(?:[eE][+-]?\d+)?") for point in ".,"}
-_NOT_OF_A_NUMBER = {point: re.compile(rf"[^-+\d{point}]") for point in ".,"}
+# Where these go before an amount, a comma groups thousands.
+_POINT_CURRENCIES = ("$", "£", "¥", "₹")
 
 
 def to_point(cell: str, decimal: str) -> str:
-    """A number as Python spells it, and any other cell as it is."""
-    text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
-    for point in (decimal, "." if decimal == "," else ","):
-        if _GROUPED[point].fullmatch(text):
-            return _NOT_OF_A_NUMBER[point].sub("", text).replace(",", ".")
-        if _DECIMAL[point].fullmatch(text):
-            return text.replace(",", ".")
-    return text if check_float(text) else cell.strip()
+    """A number as Python spells it, a quantity with such a number, and any other cell as it is."""
+    if check_float(text := respelled(normalised(cell), decimal)):
+        return text
+    if decimal == "," and (parts := units.split(cell.strip())):
+        digits = parts[0].lstrip("+-")
+        return text.replace(digits, respelled(digits, decimal), 1)
+    return cell.strip()
 
 
 def has_mark(cells: list[str]) -> bool:
@@ -33,12 +27,7 @@ def has_mark(cells: list[str]) -> bool:
 
 def settle(cells: list[str], delimiter: str) -> str | None:
     """The decimal mark that a row shows, if it shows one. The first such row decides for the file."""
-    if not has_mark(cells):
-        return None
-    readings = {
-        cell: "".join(point for point in ".," if _DECIMAL[point].fullmatch(cell) or _GROUPED[point].fullmatch(cell))
-        for cell in map(str.strip, cells)
-    }
+    readings = {cell: _marks(cell) for cell in map(str.strip, cells) if "." in cell or "," in cell}
     doubtful = next((cell for cell, points in readings.items() if points == ".," and "," in cell), None)
     shown = [*readings.values(), *[","] * bool(doubtful and delimiter == ";")]
     # A row may show both, as with a version number or a list. Then the delimiter says which is likelier.
@@ -50,3 +39,8 @@ def settle(cells: list[str], delimiter: str) -> str | None:
             f"{doubtful!r} could have a decimal comma or grouped thousands. Pass --decimal ',' or --decimal '.'"
         )
     return None
+
+
+def _marks(cell: str) -> str:
+    marks = decimal_marks(parts[0] if (parts := units.split(cell)) else cell)
+    return "." if marks == ".," and "," in cell and cell.lstrip("(-").startswith(_POINT_CURRENCIES) else marks

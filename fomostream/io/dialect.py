@@ -15,5 +15,13 @@ class Dialect:
     decimal: str | None = None
     header: list[str] = field(default_factory=list)
     has_subheadings: bool = False
+    # As in a CSV file's `Layout`.
+    subheadings: list[list[str]] = field(default_factory=list)
+    names: list[str] | None = None
+    optional: int = 0
+    # Whether the last row was under a header with other columns.
+    in_other_table: bool = False
+    # What `Totals` saves.
+    totals: dict[str, Any] = field(default_factory=dict)
     # Of the last batch from Prometheus that was delivered.
     bookmark: dict[str, Any] | None = None

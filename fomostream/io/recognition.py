@@ -6,7 +6,7 @@ from collections.abc import Set
 
 from fomostream.errors import InputError
 from fomostream.io.csv_format import CsvFormat
-from fomostream.io.csv_layout import DELIMITERS, CsvOptions, find_layout, resumed_layout
+from fomostream.io.csv_layout import DELIMITERS, HEAD_LINES, CsvOptions, find_layout, resumed_layout
 from fomostream.io.dialect import Dialect
 from fomostream.io.json_format import JsonFormat
 from fomostream.io.lines import Fragment, decode
@@ -19,10 +19,16 @@ _JSON_DOCUMENT = re.compile(r'\s*(\{\s*$|\[\s*($|[-{\[\d"]))')
 
 
 def recognise(
-    head: list[bytes], options: CsvOptions, key: str | None, dialect: Dialect, known: Set[str], ended: bool
+    head: list[bytes],
+    options: CsvOptions,
+    key: str | None,
+    dialect: Dialect,
+    known: Set[str],
+    ended: bool,
+    patient: bool = False,
 ) -> tuple[CsvFormat | JsonFormat | None, list[bytes]]:
-    """The format, if the lines so far show it, and those of them that hold records."""
-    texts = [decode(line) for line in head[:1000]]
+    """The format, if the lines so far show it, and those of them that hold records. See `find_layout` for `patient`."""
+    texts = [decode(line) for line in head[:HEAD_LINES]]
     filled = [text for text in texts if text.strip()]
     if not filled:
         return None, []
@@ -47,8 +53,11 @@ def recognise(
         return JsonFormat(key, dialect), head
     if isinstance(head[0], Fragment):
         raise InputError(f"line 1: {head[0].cause}")
-    layout = resumed_layout(texts, options, dialect) or find_layout(texts, options, ended)
+    layout = resumed_layout(texts, options, dialect) or find_layout(texts, options, ended, patient)
     if layout is None:
         return None, []
+    if layout.header == dialect.header and layout.subheadings:
+        # Columns keep the names under which they were learned.
+        layout = layout._replace(names=dialect.names)
     dialect.decimal = options.decimal or (dialect.decimal if dialect.delimiter == layout.delimiter else None)
     return CsvFormat(layout, head, dialect, key), head[layout.header_lines.stop :]

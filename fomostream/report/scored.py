@@ -1,5 +1,6 @@
 """Read the output of `run` back in, a chunk at a time."""
 
+import codecs
 import csv
 import io
 import json
@@ -28,6 +29,15 @@ from fomostream.schema.keys import key_columns, read_keys
 CHUNK_CELLS = 400_000
 
 _LONG_INTEGER = re.compile(rb":\s*-?\d{19}")
+# What is not UTF-8 is most often a spreadsheet's °, µ or €, without which a quantity would be text.
+_OR_WINDOWS = "fomostream.windows"
+
+
+def _as_windows(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_OR_WINDOWS, _as_windows)
 
 
 @dataclass
@@ -56,7 +66,7 @@ class Chunk:
 
 
 def read_scored(path: Path) -> Iterator[Chunk]:
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+    with path.open(encoding="utf-8-sig", errors=_OR_WINDOWS, newline="") as file:
         head = file.read(2**20)
     try:
         for chunk in _read_json_lines(path) if head.lstrip().startswith("{") else _read_csv(path, head):
@@ -85,7 +95,7 @@ def _read_csv(path: Path, head: str) -> Iterator[Chunk]:
         keep_default_na=False,
         na_values=[""],
         skipinitialspace=True,
-        encoding_errors="replace",
+        encoding_errors=_OR_WINDOWS,
         chunksize=CHUNK_CELLS // width,
     ) as tables:
         for table in tables:

@@ -1,8 +1,8 @@
 """Every cell as one float64, so that a batch is an array before anyone knows what its columns are.
 
-A number is itself and a missing cell is NaN. Stamps, and above them other text, are codes above LARGEST. So a number
-beyond that, of either sign, is folded to below -LARGEST, with its sign in its last bit. These values are stored in
-state, so the encoding is part of the state format.
+A number is itself, a quantity is its number in the base unit, and a missing cell is NaN. Stamps, and above them other
+text, are codes above LARGEST. So a number beyond that, of either sign, is folded to below -LARGEST, with its sign in
+its last bit. These values are stored in state, so the encoding is part of the state format.
 """
 
 import datetime
@@ -16,6 +16,7 @@ from fastnumbers import try_array, try_float
 
 from fomostream.errors import InputError
 from fomostream.schema import stamps
+from fomostream.schema.units import quantity
 
 MAX_COLUMNS = 4096
 MAX_DEPTH = 32
@@ -151,6 +152,14 @@ def show(cell: float | str) -> str:
     return cell if isinstance(cell, str) else "missing" if math.isnan(cell) else f"{cell:.15g}"
 
 
+def with_quantities(values: np.ndarray, labels: Mapping[float, str]) -> np.ndarray:
+    """Saved cells as they are encoded today: earlier releases took a number with a unit for text."""
+    numbers = {code: number for code, text in labels.items() if (number := quantity(text)) is not None}
+    values, stale = values.copy(), np.isin(values, list(numbers))
+    values[stale] = [numbers[code] for code in values[stale].tolist()]
+    return values
+
+
 def _in_microseconds(time: np.datetime64 | np.timedelta64) -> Any:
     return time.astype(f"{time.dtype.char}8[us]").item()
 
@@ -163,6 +172,8 @@ def _encode_text(text: str, labels: dict[float, str]) -> float:
         return _WORDS[lowered]
     if (stamp := stamps.from_text(text)) is not None:
         return stamp
+    if (number := quantity(text)) is not None and abs(number) <= LARGEST:
+        return number
     digest = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=6).digest()
     code = math.ldexp(2**52 + int.from_bytes(digest), 700)
     labels[code] = text[:LABEL_LENGTH]

@@ -1,5 +1,4 @@
 import csv
-import gzip
 import io
 
 import numpy as np
@@ -96,13 +95,12 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(run, content, flags, c
     ("content", "cause"),
     [
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (gzip.compress(CLEAN.encode()), "compressed"),
         (CLEAN + "load,heat,mode\n", "line 322 repeats the header in another order"),
         (as_csv(np.ones((2, 5000))), "5,000 columns are more than the limit of 4,096"),
         ("x" * 3_000_000, "over the limit"),
         ("note\n" + "".join(f"remark number {index}\n" for index in range(300)), "no column can be scored"),
     ],
-    ids=["UTF-16", "gzip", "reordered header", "too wide", "one endless line", "only prose"],
+    ids=["UTF-16", "reordered header", "too wide", "one endless line", "only prose"],
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(run, content, cause):
     refused = run(content)
