@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fomostream.errors import InputError
 from fomostream.io.csv_sample import Kind, Row, read_rows
-from fomostream.io.csv_table import Table, find_table, shares_names
+from fomostream.io.csv_table import HEADER_ROWS, Table, find_table, shares_names
 from fomostream.io.dialect import Dialect
 from fomostream.schema.cells import MAX_COLUMNS
 
@@ -106,7 +106,9 @@ def _table(lines: list[str], options: CsvOptions) -> Table | None:
     if table is None or table.width > 1 or table.records:
         return table
     spaced = find_table(lines, " ", has_header)
-    return spaced if spaced and spaced.kinds.count(Kind.NUMBER) > max(1, spaced.kinds.count(Kind.TEXT)) else table
+    if spaced is None or (spaced.header is None and not all(row.is_comment for row in spaced.above)):
+        return table
+    return spaced if spaced.kinds.count(Kind.NUMBER) > max(1, spaced.kinds.count(Kind.TEXT)) else table
 
 
 def _under(header: Row, table: Table) -> Layout:
@@ -122,6 +124,9 @@ def _under(header: Row, table: Table) -> Layout:
         if not row.is_comment
         and (shares_names(header) if table.measures(row) else table.names_columns(row) or "-" in row.cells)
     ]
+    if len(set(map(tuple, subheadings))) > 2 * HEADER_ROWS:
+        # So many are records, whose numbers come later.
+        return layout
     return layout._replace(subheadings=tuple(subheadings), names=_joined_names(header.cells, subheadings))
 
 
@@ -165,7 +170,7 @@ def _is_preamble(rows: list[Row], header: list[str]) -> bool:
     for row in rows:
         if row.cells == header:
             return True
-        if not row.is_comment and (row.kinds[0] is not Kind.TEXT or row.cells[0] in names):
+        if not row.is_comment and (not row.begins_with_text or row.cells[0] in names):
             return False
         names.add(row.cells[0])
     return False

@@ -44,6 +44,11 @@ class Row:
         return list(map(_kind, texts, encode([""], texts, len(texts)).values[:, 0].tolist()))
 
     @property
+    def begins_with_text(self) -> bool:
+        """Without the cost of reading its other cells."""
+        return Row(self.cells[:1]).kinds == [Kind.TEXT]
+
+    @property
     def filled(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
 

@@ -98,23 +98,25 @@ class Table:
             if row is self.rows[0] and self.names_columns(row):
                 return False
         # A name that is shared goes on in the next row, which may be of numbers.
-        is_level = row.kinds[0] is Kind.EMPTY and self.kinds[0] is Kind.NUMBER and shares_names(self.rows[0])
+        top = self.rows[0]
+        is_level = not (row.cells[0] or top.cells[0]) and self.kinds[0] is Kind.NUMBER and shares_names(top)
         return self.measures(row) and not is_level
 
     def _preamble_length(self) -> int:
         """Its rows may look just like records. Then a row of names under them shows where it ends."""
-        firsts = [row.cells[0] for row in self.rows]
-        last_seen = {first: index for index, first in enumerate(firsts)}
-        has_keys = self.kinds[0] is Kind.TEXT and len(last_seen) < len(firsts) - TYPICAL_ROWS
+        last_places = {row.cells[0]: index for index, row in enumerate(self.rows)}
+        has_keys = self.kinds[0] is Kind.TEXT and len(last_places) < len(self.rows) - TYPICAL_ROWS
+        has_ids = self.kinds[0] is Kind.TEXT and not has_keys
         length, is_headed = 0, False
         for index, (before, row) in enumerate(pairwise(self.rows[:-TYPICAL_ROWS]), 1):
-            is_headed |= self.names_columns(before)
-            is_setting = before.kinds[0] is Kind.TEXT and last_seen[firsts[index - 1]] < index
+            is_headed = is_headed or self.names_columns(before)
+            is_setting = last_places[before.cells[0]] < index and (has_ids or before.begins_with_text)
             if not is_setting and (is_headed or index > TYPICAL_ROWS):
                 break
             is_apart = row.lines.start > before.lines.stop or (not is_headed and self.rows[0] is not self.sample[0])
-            is_names = self.names_columns(row) and not self.measures(row) and last_seen[firsts[index]] == index
-            if is_names and (is_apart or (is_setting and has_keys)):
+            could_be_header = (is_apart or (is_setting and has_keys)) and last_places[row.cells[0]] == index
+            is_id = has_ids and any(map(str.isdigit, row.cells[0]))
+            if could_be_header and not is_id and self.names_columns(row) and not self.measures(row):
                 length = index
         return length
 
@@ -125,7 +127,8 @@ class Table:
             is_other = len(before.cells) != self.width or Kind.NUMBER in before.kinds
             blocks[row] = block = block + (is_other or row.lines.start > before.lines.stop)
         # Only its place tells a header from a title over one column, or from a run of settings over two.
-        direction = 1 if self.width == 1 or (self.width == 2 and len(rows) > 2) else -1
+        has_settings = self.width == 2 and len(rows) > 2 and self.kinds[0] is not Kind.TEXT
+        direction = 1 if self.width == 1 or has_settings else -1
 
         def rank(row: Row) -> tuple[int, ...]:
             is_names = row.filled * 2 > self.width, not is_units(row), not self.measures(row), row.cells[0] not in keys
@@ -198,7 +201,8 @@ def _outranks(table: Table, largest: Table) -> bool:
         return False
     if table.delimiter != largest.delimiter and table.rows[-1].lines == largest.rows[-1].lines:
         # Decimal commas split the same rows, and a preamble's commas may add to them.
-        return largest.delimiter == "," and 2 * len(table.records) > len(largest.records)
+        is_nearer = not largest.header or table.header.lines.start > largest.header.lines.start
+        return largest.delimiter == "," and is_nearer and 2 * len(table.records) > len(largest.records)
     is_below = table.records[0].lines.start > largest.rows[-1].lines.start
     if not largest.records:
         return is_below or (table.header is table.sample[0] and not table.is_list)

@@ -240,6 +240,20 @@ def test_the_header_is_found_and_every_row_under_it_is_a_record(head, form, name
     assert (found, len(cells)) == (names, COUNT)
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        body("x{n},{a}", FIRST) + "\nx0,ERR\n" + body("x{n},{a}", slice(41, None)),
+        body("x{n},y{n}", FIRST) + body("x{n},{a}", REST),
+        body("{a},x|{n}"),
+    ],
+    ids=["an outage under a gap", "numbers that come late", "pipes in a cell"],
+)
+def test_records_are_not_taken_for_a_preamble(rows):
+    names, cells, _ = parse("p,q\n" + rows)
+    assert (names, len(cells)) == (["p", "q"], COUNT)
+
+
 def test_a_header_that_is_one_short_for_no_clear_reason_is_refused(run):
     assert "if the first column has no name, begin the header with ','" in run("a,b\n" + body()).err
 

@@ -60,7 +60,8 @@ FILES = {
 
 @pytest.mark.parametrize("save", FILES.values(), ids=FILES)
 def test_every_kind_of_file_gives_the_results_of_a_frame(run, frame, tmp_path, save):
-    assert run(save(frame), "--key", "pump", "--output", path := tmp_path / "out.parquet")[:2] == (0, b"")
+    path = tmp_path / "out.parquet"
+    assert run(save(frame), "--key", "pump", "--output", path)[:2] == (0, b"")
     scored, expected = pd.read_parquet(path), fomostream.score(frame, key="pump")
     assert expected.is_outlier[1201:1260:2].all()
     assert list(scored) == list(expected)
@@ -87,7 +88,8 @@ def test_every_kind_of_frame_gives_the_same_results_and_keeps_its_kind(frame, co
     ],
 )
 def test_parquet_comes_out_as_the_output_s_name_says_and_a_report_reads_it(run, frame, tmp_path, name, read):
-    assert run(FILES["Parquet"](frame), "--key", "pump", "--output", path := tmp_path / name).code == 0
+    path = tmp_path / name
+    assert run(FILES["Parquet"](frame), "--key", "pump", "--output", path).code == 0
     np.testing.assert_allclose(read(path).score, fomostream.score(frame, key="pump").score, rtol=1e-4)
     result = CliRunner().invoke(main, ["report", str(path), "-o", str(page := tmp_path / "page.html")])
     assert result.exit_code == 0, result.output
@@ -109,7 +111,8 @@ def test_parquet_keeps_its_types_and_values(run, rng, tmp_path):
             "score": pa.nulls(300),
         }
     )
-    assert run(as_parquet(table), "--output", path := tmp_path / "out.parquet").code == 0
+    path = tmp_path / "out.parquet"
+    assert run(as_parquet(table), "--output", path).code == 0
     scored = pq.read_table(path)
     assert scored.select(table.column_names).equals(table)
     assert scored["fomo_reason"][-1].as_py().startswith("motor.axes.0=50 ")
@@ -120,7 +123,8 @@ def test_parquet_keeps_its_types_and_values(run, rng, tmp_path):
 def test_a_csv_column_gets_the_type_that_holds_all_of_its_cells(run, tmp_path):
     text = "n;late;code;broken;at;on;size\n" + "1;2;007;1,5;2025-01-01T00:00:00Z;true;1.234,5\n" * 40_000
     text += "NA;2,5;12;ERR;;false;\n1;2\n"
-    assert run(text, "--warmup", 10**6, "--output", path := tmp_path / "out.parquet").code == 0
+    path = tmp_path / "out.parquet"
+    assert run(text, "--warmup", 10**6, "--output", path).code == 0
     table = pq.read_table(path)
     types = ["int64", "double", "string", "string", "timestamp[us, tz=UTC]", "bool", "double"]
     assert list(map(str, table.schema.types[:7])) == types
@@ -133,7 +137,8 @@ def test_a_json_field_gets_the_type_that_holds_all_of_its_values(run, tmp_path):
     records = [{"n": 1, "mixed": 1, "id": 2**60, "motor": {"rpm": 1}, "blank": {}}] * 30_000
     records.append({"n": 1.5, "mixed": "one", "id": 0.5, "motor": {"heat": 2.5}, "new": [1]})
     text = as_json(records) + "oops\n"
-    assert run(text, "--warmup", 10**6, "--output", path := tmp_path / "out.parquet").code == 0
+    path = tmp_path / "out.parquet"
+    assert run(text, "--warmup", 10**6, "--output", path).code == 0
     first, last, bad = pq.read_table(path).take([0, 30_000, 30_001]).to_pylist()
     assert (first["n"], first["mixed"], first["id"], first["blank"], first["new"]) == (1, "1", str(2**60), "{}", None)
     assert (last["n"], last["mixed"], last["motor"], last["new"]) == (1.5, "one", {"rpm": None, "heat": 2.5}, [1])
@@ -142,7 +147,8 @@ def test_a_json_field_gets_the_type_that_holds_all_of_its_values(run, tmp_path):
 
 @pytest.mark.parametrize("content", ["", "a,b\n", as_parquet(pa.table({"a": pa.array([], pa.float64())}))])
 def test_no_records_make_an_empty_parquet_file(run, tmp_path, content):
-    assert run(content, "--output", path := tmp_path / "out.parquet").code == 0
+    path = tmp_path / "out.parquet"
+    assert run(content, "--output", path).code == 0
     assert pq.read_table(path).to_pydict()["score"] == []
 
 
