@@ -1,5 +1,6 @@
-"""The public table suites, split into a context and a test set."""
+"""The public suites of tables and images, split into a context and a test set."""
 
+import gzip
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -64,3 +65,31 @@ def labelled_splits(folder: Path, labelled: float, contamination: float) -> Iter
             order = rng.permutation(len(context))
             test = np.r_[inliers[half:][:TEST_ROWS], outliers[spare:][:TEST_ROWS]]
             yield Split(path.stem, x[context[order]], x[test], y[test], labels[order])
+
+
+def fashion_mnist(folder: Path, normal_class: int, labelled: float, contamination: float, seed: int = 0) -> Split:
+    """One class against the other nine, with the whole published test set.
+
+    The context has the class's training images, `labelled` of them with a verdict. As many outliers have one too, and
+    `contamination` of the unlabelled images are outliers.
+    """
+    x, y, test, test_y = (
+        _read_idx(folder / f"{part}-{kind}-ubyte.gz")
+        for part in ("train", "t10k")
+        for kind in ("images-idx3", "labels-idx1")
+    )
+    rng = np.random.default_rng(seed)
+    inliers, outliers = (rng.permutation(np.flatnonzero(side)) for side in (y == normal_class, y != normal_class))
+    known = round(labelled * len(inliers))
+    hidden = round(contamination / (1 - contamination) * (len(inliers) - known))
+    context = np.r_[outliers[:known], inliers, outliers[known : known + hidden]]
+    labels = np.repeat([1, 0, -1], [known, known, len(context) - 2 * known])
+    order = rng.permutation(len(context))
+    return Split(f"class {normal_class}", x[context[order]], test, test_y != normal_class, labels[order])
+
+
+def _read_idx(path: Path) -> np.ndarray:
+    """MNIST's format: four bytes that end in the number of dimensions, each one's size, and then the bytes."""
+    data = gzip.decompress(path.read_bytes())
+    shape = np.frombuffer(data, ">u4", data[3], offset=4)
+    return np.frombuffer(data, np.uint8, offset=4 + shape.nbytes).reshape(shape)

@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
 from benchmarks.datasets import Split, labelled_splits
-from benchmarks.hscl import RELATIONS, fit_hscl
+from benchmarks.hscl import cache_option, train_hscl
 from benchmarks.options import data_option, show
 from fomostream.sklearn import FoMoOutlierDetector
 
@@ -51,20 +51,15 @@ def nearest_labelled(split: Split) -> np.ndarray:
     return to_normal / (to_outlier + 1e-9)
 
 
-def hscl(split: Split, relations: tuple[str, ...] = RELATIONS, with_model: bool = True) -> np.ndarray:
+def hscl(split: Split, cache: Path | None) -> np.ndarray:
+    return train_hscl(split, cache)["test"]
+
+
+def hscl_with_model(split: Split, cache: Path | None) -> np.ndarray:
     """Added to the zero-shot score at twice its spread, as the shipped method is."""
-    gaussian = QuantileTransformer(n_quantiles=min(len(split.context), 200), output_distribution="normal").fit(
-        split.context
-    )
-    standard = StandardScaler().fit(split.context)
-    both = np.r_[split.context, split.test]
-    inputs = np.c_[gaussian.transform(both).clip(-3, 3), standard.transform(both).clip(-8, 8)]
-    size = len(split.context)
-    learned = fit_hscl(inputs[:size], split.context_labels, relations)(inputs)
-    if not with_model:
-        return learned[size:]
-    logits = np.log(np.expm1(zero_shot(split._replace(test=both)).clip(1e-9, 500)))
-    return (logits / logits[:size].std() + 2 * learned / learned[:size].std())[size:]
+    learned, size = train_hscl(split, cache), len(split.context)
+    logits = np.log(np.expm1(zero_shot(split._replace(test=np.r_[split.context, split.test])).clip(1e-9, 500)))
+    return logits[size:] / logits[:size].std() + 2 * learned["test"] / learned["context"].std()
 
 
 METHODS: dict[str, Callable[[Split], np.ndarray]] = {
@@ -73,9 +68,6 @@ METHODS: dict[str, Callable[[Split], np.ndarray]] = {
     "gradient boosting": boosting,
     "gradient boosting, unlabelled as normal": boosting_with_unlabelled,
     "nearest labelled neighbour": nearest_labelled,
-    "HSCL alone": partial(hscl, with_model=False),
-    "HSCL with the model": hscl,
-    **{f"the same, without {gone}": partial(hscl, relations=tuple(set(RELATIONS) - {gone})) for gone in RELATIONS},
 }
 
 
@@ -110,11 +102,16 @@ def unseen_kind(folder: Path) -> dict[str, float]:
 
 @click.command(help=__doc__)
 @data_option
-def main(data: Path) -> None:
+@cache_option
+def main(data: Path, cache: Path | None) -> None:
     torch.set_num_threads(1)
     suites = ("adbench", "embeddings")
+    compared = METHODS | {
+        "HSCL alone": partial(hscl, cache=cache),
+        "HSCL with the model": partial(hscl_with_model, cache=cache),
+    }
     methods = {
-        suite: {name: mean_auroc(method, data / suite, 0.05, 0.05) for name, method in METHODS.items()}
+        suite: {name: mean_auroc(method, data / suite, 0.05, 0.05) for name, method in compared.items()}
         for suite in suites
     }
     show("Mean AUROC at 5% labelled and 5% contamination", pd.DataFrame(methods))

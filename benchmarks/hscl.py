@@ -1,62 +1,126 @@
-"""HSCL (Wang et al., ECCV 2022) for records, as the learned alternative to the shipped way of using verdicts."""
+"""HSCLDetector on images and on tables, beside its ablations and nearest neighbours."""
 
-from collections.abc import Callable, Collection
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 
+import click
+import joblib
 import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import NearestNeighbors
 
-RELATIONS = ("sample-sample", "sample-prototype", "normal-abnormal")
-STEPS, UNLABELLED_ROWS, LABELLED_ROWS = 150, 96, 24
-WIDTH, EMBEDDING, PROTOTYPES = 64, 32, 4
-TEMPERATURE = 0.3
-# A view of a row swaps this share of its cells for other rows', and jitters them all.
-SWAPPED, JITTER = 0.15, 0.1
+from benchmarks.datasets import Split, fashion_mnist, labelled_splits
+from benchmarks.options import data_option, show
+from fomostream.hscl.detector import HSCLDetector
+from fomostream.hscl.losses import RELATIONS
+
+LABELLED = CONTAMINATION = 0.05
+# T-shirt, coat and bag. The recipe was chosen on classes 2, 5 and 6.
+CLASSES = (0, 4, 8)
+ALONE = "sample-sample alone"
+VARIANTS = {
+    "HSCL": RELATIONS,
+    ALONE: ("sample-sample",),
+    **{f"without {gone}": tuple(kept for kept in RELATIONS if kept != gone) for gone in RELATIONS},
+}
+
+cache_option = click.option(
+    "--cache",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A folder that keeps each HSCL run's scores, so that a benchmark resumes. Empty it when the code changes.",
+)
 
 
-def fit_hscl(
-    rows: np.ndarray, labels: np.ndarray, relations: Collection[str] = RELATIONS
-) -> Callable[[np.ndarray], np.ndarray]:
-    """`rows` are standardised, and `labels` are 1, 0 or -1. Scores are distances from the nearest prototype."""
-    torch.manual_seed(0)
-    x = torch.tensor(rows, dtype=torch.float32)
-    pools = [x[torch.tensor(labels == label)] for label in (-1, 0, 1)]
-    encoder = nn.Sequential(nn.Linear(x.shape[1], WIDTH), nn.GELU(), nn.Linear(WIDTH, EMBEDDING))
-    prototypes = nn.Parameter(torch.randn(PROTOTYPES, EMBEDDING))
-    optimiser = torch.optim.AdamW([*encoder.parameters(), prototypes], 5e-3, fused=True)
-    sizes = [UNLABELLED_ROWS, LABELLED_ROWS, LABELLED_ROWS]
+def neighbour_scores(context: np.ndarray, labels: np.ndarray, test: np.ndarray) -> dict[str, np.ndarray]:
+    """Three ways to score by distance, since the plain one is fooled by contamination."""
+    context, test = (part.reshape(len(part), -1).astype(np.float32) for part in (context, test))
 
-    def likeness(embedded: Tensor) -> Tensor:
-        return (embedded @ normalize(prototypes).T).amax(-1)
+    def distance(rows: np.ndarray, rank: int) -> np.ndarray:
+        return NearestNeighbors(n_neighbors=min(rank, rows.sum())).fit(context[rows]).kneighbors(test)[0][:, -1]
 
-    for _ in range(STEPS):
-        batch = torch.cat([pool[torch.randint(len(pool), (size,))] for pool, size in zip(pools, sizes, strict=True)])
-        views = batch.repeat(2, 1)
-        views = torch.where(torch.rand_like(views) < SWAPPED, x[torch.randint(len(x), (len(views),))], views)
-        first, second = normalize(encoder(views + JITTER * torch.randn_like(views))).chunk(2)
-        unlabelled, normal, abnormal = first.split(sizes)
-        # Unlabelled rows that are far from every prototype may be contamination, and weigh less.
-        trust = ((likeness(unlabelled).detach() + 1) / 2) ** 2
-        loss = torch.zeros(())
-        if "sample-sample" in relations:
-            loss = loss + cross_entropy(first @ second.T / TEMPERATURE, torch.arange(len(batch)))
-        if "sample-prototype" in relations:
-            loss = loss + (trust * (1 - likeness(unlabelled)) ** 2).mean() + ((1 - likeness(normal)) ** 2).mean()
-            loss = loss + (likeness(abnormal).clamp(min=0) ** 2).mean()
-        else:
-            # Prototypes still have to find the normal rows, but no longer shape the encoder.
-            loss = loss + ((1 - likeness(normal.detach())) ** 2).mean()
-        if "normal-abnormal" in relations:
-            partners = unlabelled[torch.multinomial(trust + 1e-6, LABELLED_ROWS, replacement=True)]
-            logits = torch.cat([(normal * partners).sum(1, keepdim=True), normal @ abnormal.T], 1) / TEMPERATURE
-            loss = loss + cross_entropy(logits, torch.zeros(LABELLED_ROWS, dtype=torch.long))
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+    return {
+        "kNN": distance(labels != 1, 5),
+        "kNN among labelled normal": distance(labels == 0, 5),
+        "nearest labelled neighbour": distance(labels == 0, 1) / (distance(labels == 1, 1) + 1e-9),
+    }
 
-    @torch.no_grad()
-    def score(new: np.ndarray) -> np.ndarray:
-        return (1 - likeness(normalize(encoder(torch.tensor(new, dtype=torch.float32))))).numpy()
 
-    return score
+def train_hscl(
+    split: Split, cache: Path | None, detector: HSCLDetector | None = None, labelled: bool = True
+) -> dict[str, np.ndarray]:
+    """Outlier scores of the context and the test set. Without labels, the labelled outliers are left out."""
+    detector = detector or HSCLDetector(verbose=False)
+    key = joblib.hash((split.context, split.context_labels, split.test, detector.get_params(), labelled))
+    if cache and (cache / f"{key}.npz").exists():
+        return dict(np.load(cache / f"{key}.npz"))
+    start = time.process_time()
+    if labelled:
+        detector.fit(split.context, labels=split.context_labels)
+    else:
+        detector.fit(split.context[split.context_labels != 1])
+    run = {"seconds": np.array(time.process_time() - start)}
+    run |= {"context": -detector.decision_function(split.context), "test": -detector.decision_function(split.test)}
+    run |= neighbour_scores(detector.transform(split.context), split.context_labels, detector.transform(split.test))
+    if cache:
+        cache.mkdir(parents=True, exist_ok=True)
+        np.savez(cache / "partial.npz", allow_pickle=False, **run)
+        (cache / "partial.npz").replace(cache / f"{key}.npz")
+    return run
+
+
+def measure(splits: Iterable[Split], cache: Path | None, recipe: Path | None) -> pd.DataFrame:
+    """A column for each table or class, which is the mean over its splits."""
+    base = HSCLDetector.from_recipe(recipe, verbose=False) if recipe else HSCLDetector(verbose=False)
+    figures = defaultdict(list)
+    for split in splits:
+        runs = {name: train_hscl(split, cache, base.set_params(relations=kept)) for name, kept in VARIANTS.items()}
+        runs["no labels"] = train_hscl(split, cache, base.set_params(relations=RELATIONS), labelled=False)
+        scores = {name: run["test"] for name, run in runs.items()}
+        for name, raw in neighbour_scores(split.context, split.context_labels, split.test).items():
+            scores[f"{ALONE}: {name}"] = runs[ALONE][name]
+            if split.context.ndim > 2:
+                scores[f"pixels: {name}"] = raw
+        flagged, outlier = runs["HSCL"]["test"] > 0, split.test_labels == 1
+        figures[split.table].append(
+            {f"AUROC, {name}": roc_auc_score(outlier, score) for name, score in scores.items()}
+            | {"normal flagged": flagged[~outlier].mean(), "outliers flagged": flagged[outlier].mean()}
+            | {"CPU seconds to fit": float(runs["HSCL"]["seconds"])}
+        )
+        click.echo(f"{split.table} is done", err=True)
+    return pd.DataFrame({table: pd.DataFrame(rows).mean() for table, rows in figures.items()})
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    torch.set_num_threads(1)
+
+
+@main.command(help="Fashion-MNIST, one class against the rest.")
+@click.option(
+    "--folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default="/usr/share/datasets/fashion-mnist",
+    help="The four idx files. The default is where Debian's dataset-fashion-mnist puts them.",
+)
+@click.option("--recipe", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Instead of the defaults.")
+@cache_option
+def images(folder: Path, recipe: Path | None, cache: Path | None) -> None:
+    table = measure((fashion_mnist(folder, normal, LABELLED, CONTAMINATION) for normal in CLASSES), cache, recipe)
+    show("Fashion-MNIST", table.assign(mean=table.mean(axis=1)))
+
+
+@main.command(help="The ADBench tables.")
+@data_option
+@cache_option
+def tables(data: Path, cache: Path | None) -> None:
+    table = measure(labelled_splits(data / "adbench", LABELLED, CONTAMINATION), cache, None)
+    show("Each table", table.loc[["AUROC, HSCL", "AUROC, no labels", "normal flagged"]].T)
+    show("ADBench", table.mean(axis=1).to_frame("mean"))
+
+
+if __name__ == "__main__":
+    main()
