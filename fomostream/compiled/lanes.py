@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
@@ -46,6 +47,13 @@ class _LanesModel(models.PrimitiveModel):
 def padded(count: int) -> int:
     """`count`, rounded up to whole vectors."""
     return -(-count // LANES) * LANES
+
+
+def aligned(*shape: int) -> np.ndarray:
+    """Zeros that begin on a cache line. A vector may be loaded from any cell, since there is room after the last."""
+    size = math.prod(shape)
+    room = np.zeros(size + 2 * LANES, np.float32)
+    return room[-(room.ctypes.data // 4) % LANES :][:size].reshape(shape)
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

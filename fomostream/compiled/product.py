@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled
-from fomostream.compiled.lanes import LANES, fma, load, padded, store
+from fomostream.compiled.compiler import in_place, inlined
+from fomostream.compiled.lanes import LANES, Lanes, aligned, fma, load, number, padded, splat, store
 
 
 def pack(weights: np.ndarray, bias: np.ndarray, padding: float = 0.0) -> np.ndarray:
@@ -14,39 +14,46 @@ def pack(weights: np.ndarray, bias: np.ndarray, padding: float = 0.0) -> np.ndar
     whole[..., inputs, :outputs] = bias
     whole[..., inputs, outputs:] = padding
     cut = whole.reshape(*stack, inputs + 1, -1, LANES).swapaxes(-2, -3)
-    # Aligned, so that no vector straddles two cache lines.
-    room = np.empty(cut.size + LANES, np.float32)
-    panels = room[-(room.ctypes.data // 4) % LANES :][: cut.size].reshape(cut.shape)
+    panels = aligned(*cut.shape)
     panels[:] = cut
     return panels
 
 
-@compiled
+@inlined
+def add_products(sums: tuple[Lanes, ...], values: tuple[Lanes, ...], factor: Lanes) -> tuple[Lanes, ...]:
+    """Four sums at a time, since one alone would wait on its own last step."""
+    (a, b, c, d), (w, x, y, z) = sums, values
+    return fma(w, factor, a), fma(x, factor, b), fma(y, factor, c), fma(z, factor, d)
+
+
+@in_place
 def affine(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
     """`out = rows @ weights + bias`. A row's sums run in one order in any batch, so batching changes no bit."""
-    inputs = panels.shape[1] - 1
-    tiled = len(rows) - len(rows) % 4
-    for panel in range(len(panels) if tiled else 0):
-        bias = load(panels, (panel, inputs, 0))
+    inputs, tiled = panels.shape[1] - 1, len(rows) - len(rows) % 4
+    for a in range(0, len(panels) if tiled else 0, 2):
+        b = min(a + 1, len(panels) - 1)
+        left_bias, right_bias = load(panels, (a, inputs, 0)), load(panels, (b, inputs, 0))
         for row in range(0, tiled, 4):
-            first = second = third = fourth = bias
+            left, right = (left_bias, left_bias, left_bias, left_bias), (right_bias, right_bias, right_bias, right_bias)
             for k in range(inputs):
-                weights = load(panels, (panel, k, 0))
-                first = fma(rows[row, k], weights, first)
-                second = fma(rows[row + 1, k], weights, second)
-                third = fma(rows[row + 2, k], weights, third)
-                fourth = fma(rows[row + 3, k], weights, fourth)
-            store(out, (row, panel * LANES), first)
-            store(out, (row + 1, panel * LANES), second)
-            store(out, (row + 2, panel * LANES), third)
-            store(out, (row + 3, panel * LANES), fourth)
+                values = (
+                    splat(number(rows, (row, k))),
+                    splat(number(rows, (row + 1, k))),
+                    splat(number(rows, (row + 2, k))),
+                    splat(number(rows, (row + 3, k))),
+                )
+                left = add_products(left, values, load(panels, (a, k, 0)))
+                right = add_products(right, values, load(panels, (b, k, 0)))
+            for index in range(4):
+                store(out, (row + index, a * LANES), left[index])
+                store(out, (row + index, b * LANES), right[index])
     for row in range(tiled, len(rows)):
         _affine_row(rows[row], panels, out[row])
 
 
-@compiled
+@inlined
 def _affine_row(row: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
-    """Four panels at a time, for the same reason as four rows: one sum alone would wait on its own last step."""
+    """Four panels at a time, for the same reason as four rows."""
     inputs, last = panels.shape[1] - 1, len(panels) - 1
     quarter = last // 4 + 1
     for a in range(quarter):

@@ -1,11 +1,11 @@
-"""Share rows among the cores. The kernels release the GIL, so plain threads do."""
+"""Share work among the cores. The kernels release the GIL, so plain threads do."""
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import cache
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numba
@@ -15,32 +15,71 @@ from threadpoolctl import ThreadpoolController
 THREADS: int = vars(numba.config)["NUMBA_NUM_THREADS"]
 # Waking a thread costs about as much as scoring a dozen rows.
 ROWS_PER_THREAD = 32
+# A core may be busy with a draft, so there are more parts than threads, and each takes what it can.
+PARTS_PER_THREAD = 2
 
 Result = TypeVar("Result")
 
 
 def in_parts(work: Callable[[slice], Result], rows: int, least: int = ROWS_PER_THREAD) -> list[Result]:
-    """Call `work` on consecutive slices of `rows` rows, each on its own thread and with at `least` so many."""
-    parts = max(1, min(THREADS, rows // least))
-    first, *others = (slice(*ends) for ends in pairwise(rows * part // parts for part in range(parts + 1)))
-    pending = [_pool(os.getpid(), "parts").submit(work, part) for part in others]
-    return [work(first), *(future.result() for future in pending)]
+    """Call `work` on consecutive slices of `rows` rows, of at least `least` each. It may itself call this."""
+    count = min(PARTS_PER_THREAD * THREADS, rows // least)
+    if count < 2 or THREADS == 1:
+        return [work(slice(0, rows))]
+    waiting, results = iter(range(count)), dict[int, Result]()
+
+    def take_parts() -> None:
+        for part in waiting:
+            results[part] = work(slice(rows * part // count, rows * (part + 1) // count))
+
+    helpers = [_pool(os.getpid(), "parts").submit(take_parts) for _ in range(min(THREADS, count) - 1)]
+    try:
+        take_parts()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return [results[part] for part in range(count)]
 
 
-def beside(work: Callable[[], Result]) -> Future[Result]:
-    """Start `work` on another thread. It may itself call `in_parts`, which has threads of its own."""
-    return _pool(os.getpid(), "beside").submit(work)
+def beside(work: Callable[[], Result], job: str) -> Future[Result]:
+    """Start `work` on another thread. Each `job` has threads of its own, so that one may wait for another."""
+    return _pool(os.getpid(), job).submit(work)
 
 
-def single_threaded_blas() -> AbstractContextManager[Any]:
+class _BlasLimit:
+    """The limit is the whole process's, so the last thread to leave lifts it."""
+
+    def __init__(self) -> None:
+        self.lock, self.users = threading.Lock(), 0
+        self.limiter: Any = None
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
     """Our NumPy products are small, and BLAS threads spin after each one on the cores that the kernels need."""
-    return _controller().limit(limits=1, user_api="blas")
+    limit = _blas_limit(os.getpid())
+    with limit.lock:
+        limit.limiter = limit.limiter if limit.users else _controller().limit(limits=1, user_api="blas")
+        limit.users += 1
+    try:
+        yield
+    finally:
+        with limit.lock:
+            limit.users -= 1
+            if not limit.users:
+                limit.limiter.restore_original_limits()
 
 
 @cache
 def _pool(process: int, job: str) -> ThreadPoolExecutor:
     """One for each process, since a forked child does not inherit its parent's threads."""
     return ThreadPoolExecutor(THREADS, f"fomostream-{job}")
+
+
+@cache
+def _blas_limit(process: int) -> _BlasLimit:
+    return _BlasLimit()
 
 
 @cache

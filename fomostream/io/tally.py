@@ -92,7 +92,7 @@ class Tally:
         if self.ready:
             self.alerts.set_open(incident for each in streams for incident in each.pager.ledger.open.values())
         engines = [engine for each in streams for engine in each.engines.values()]
-        fills = [len(e.context.members) / e.settings.context_size if e.context else 0.0 for e in engines]
+        fills = [engine.context_rows / engine.settings.context_size for engine in engines]
         self.keys, self.warming_keys, self.context_fill = len(engines), fills.count(0), sum(fills) / max(len(fills), 1)
         self.quarantined = sum(len(engine.reservoir.where(Status.QUARANTINED)) for engine in engines)
         self._gauged = now + 100 * (time.monotonic() - now)

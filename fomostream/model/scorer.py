@@ -3,13 +3,14 @@
 import ctypes
 import logging
 import sys
-from collections.abc import Callable
-from functools import cache, cached_property, lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fomostream.compiled.pinned import alone, joined, pin
 from fomostream.compiled.threads import ROWS_PER_THREAD, THREADS, in_parts, single_threaded_blas
 from fomostream.errors import InputError
 from fomostream.model.checkpoint import DEFAULT_CHECKPOINT, Checkpoint, load_checkpoint
@@ -17,7 +18,7 @@ from fomostream.model.geometry import column_traits, fit_geometry
 from fomostream.model.kernels.copies import copied, find_originals
 from fomostream.model.kernels.encoding import Encoder, can_compile
 from fomostream.model.kernels.gating import GateEncoder
-from fomostream.model.kernels.network import bundle, row_logits
+from fomostream.model.kernels.network import row_logits
 from fomostream.model.kernels.table_evidence import describe
 from fomostream.model.layout import Evidence
 
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 # Rows times context cells: about 5 ms for one core. With `auto`, a batch that the CPU finishes sooner than that stays
 # there, since torch needs milliseconds just to launch a batch's GPU kernels.
 GPU_WORK_PER_THREAD = 4e7
+
+_NEW = np.zeros(0, np.int64)
 
 
 class Model:
@@ -62,50 +65,54 @@ class Scorer:
         self.model, self.context, self.seed = model, np.ascontiguousarray(context, np.float64), seed
         with single_threaded_blas():
             self.geometry = fit_geometry(self.context, gap, seed)
+            if model.encoder:
+                self.network = pin(model.encoder.encode(self._sample_evidence(), column_traits(self.geometry)))
         self.originals = find_originals(self.context)
+        self.pins = pin((self.geometry, self.originals))
         self._resident: dict[str, Any] = {}
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
         """A copy of a context row is not its own neighbour."""
-        rows = np.ascontiguousarray(rows, np.float64)
-        return self._logits(rows, copied(*self.originals, rows))
+        return table_logits([self], alone(len(rows)), np.ascontiguousarray(rows, np.float64))
 
     def member_logits(self, indices: np.ndarray) -> np.ndarray:
         """What these context rows would have scored as new rows."""
-        return self._logits(self.context[indices], indices)
+        return table_logits([self], alone(len(indices)), self.context[indices], indices)
 
-    def _logits(self, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
-        if len(rows) * self.context.size >= self.model.torch_work:
-            try:
-                return self._in_torch(self.model.torch_device)(rows, own)
-            except (RuntimeError, AssertionError) as error:
-                # torch has no one class for a driver, a build or a memory that will not do.
-                if self.model.torch_device == "cpu":
-                    raise
-                self.model.give_up_gpu(error)
-                return self._logits(rows, own)
-        compiled = self._compiled
-        if len(rows) < 2 * ROWS_PER_THREAD:
-            return row_logits(compiled, rows, own)
-        return np.concatenate(in_parts(lambda part: row_logits(compiled, rows[part], own[part]), len(rows)))
-
-    @cached_property
-    def _compiled(self) -> Any:
-        assert self.model.encoder is not None
-        geometry, sample = self.geometry, self.geometry.neighbourhood.sample
-        parts = in_parts(lambda part: describe(geometry, self.context[sample[part]], sample[part]), len(sample))
-        with single_threaded_blas():
-            evidence = Evidence(*map(np.concatenate, zip(*parts, strict=True)))
-            return bundle(geometry, self.model.encoder.encode(evidence, column_traits(geometry)))
-
-    def _in_torch(self, device: str) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def in_torch(self, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
         from fomostream.model.torch_scorer import TorchScorer
 
-        if device not in self._resident:
+        if (device := self.model.torch_device) not in self._resident:
             self._resident = {
                 device: TorchScorer(self.model.checkpoint, device, self.context, self.geometry, self.seed)
             }
-        return self._resident[device]
+        return self._resident[device](rows, own if len(own) else copied(self.originals, rows))
+
+    def _sample_evidence(self) -> Evidence:
+        geometry, sample = self.geometry, self.geometry.neighbourhood.sample
+        parts = in_parts(lambda part: describe(geometry, self.context[sample[part]], sample[part]), len(sample))
+        return Evidence(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def table_logits(scorers: Sequence[Scorer], owners: np.ndarray, rows: np.ndarray, own: np.ndarray = _NEW) -> np.ndarray:
+    """Of rows of several contexts, which share a model and a width. `own` is their index there, if they are members."""
+    model = scorers[0].model
+    if len(rows) * scorers[0].context.size >= model.torch_work:
+        try:
+            each = [owners == index for index in range(len(scorers))]
+            return np.concatenate(
+                [s.in_torch(rows[at], own[at] if len(own) else own) for s, at in zip(scorers, each, strict=True)]
+            )
+        except (RuntimeError, AssertionError) as error:
+            # torch has no one class for a driver, a build or a memory that will not do.
+            if model.torch_device == "cpu":
+                raise
+            model.give_up_gpu(error)
+            return table_logits(scorers, owners, rows, own)
+    pins = joined([each.pins for each in scorers]), joined([each.network for each in scorers])
+    if len(rows) < 2 * ROWS_PER_THREAD:
+        return row_logits(*pins, owners, rows, own)
+    return np.concatenate(in_parts(lambda part: row_logits(*pins, owners[part], rows[part], own[part]), len(rows)))
 
 
 def load_model(path: str | Path | None = None, device: str = "auto") -> Model:

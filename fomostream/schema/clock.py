@@ -1,11 +1,15 @@
 """The records' own time. Stamps may repeat, come late, be missing or be absurd, and the clock goes on."""
 
 import math
+from collections.abc import Sequence
+from enum import auto
 from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled
+from fomostream.compiled.compiler import compiled, inlined
+from fomostream.compiled.pinned import Pins, alone, joined, pin
+from fomostream.evidence import Slots
 from fomostream.schema import stamps
 from fomostream.schema.cells import LARGEST
 from fomostream.schema.stamps import FIRST_CODE, FIRST_EXPONENT, NO_OFFSET, SWAPPABLE, UNDATED, WEEK, ZERO_OFFSET
@@ -30,17 +34,19 @@ class Times(NamedTuple):
     believed: np.ndarray  # its stamp is in step with the stream
 
 
-class Hands(NamedTuple):
-    """Where a clock stands."""
+class Hand(Slots):
+    """Where a clock stands, and how it goes."""
 
-    now: float
-    offset: float
-    missed: float  # records since the last stamp that was believed
-    doubted: float  # the last stamp, if it was a jump
+    NOW = auto()
+    OFFSET = auto()
+    MISSED = auto()  # records since the last stamp that was believed
+    DOUBTED = auto()  # the last stamp, if it was a jump
+    STEP = auto()
+    PACE = auto()
 
 
 class Clock:
-    """Reads the column `source` of raw rows. `rows` are the stream's so far, and `start` is before the first."""
+    """Reads the column `source` of raw rows. `rows` are the stream's so far, and it stands before the first."""
 
     def __init__(self, source: int, rows: np.ndarray, zone: str | None, day_first: bool) -> None:
         self.source, self.zone, self.day_first = source, zone_table(zone), day_first
@@ -51,20 +57,26 @@ class Clock:
         self.step = float(np.sort(gaps)[(len(gaps) - 1) // 2]) if len(gaps) else 1.0
         # The seconds that a record stands for. That is less than a step where records share a stamp.
         self.pace = self.step * (len(gaps) + 1) / max(len(latest), 1)
-        self.start = Hands(0.0, 0.0, 0.0, math.nan)
+        self.hands = np.array([0, 0, 0, math.nan, self.step, self.pace])
         if len(first := dated[:5]):
             middle = np.sort(instants[first])[(len(first) - 1) // 2]
             at = first[np.argmax(np.abs(instants[first] - middle) <= JUMP_STEPS * self.step)]
-            self.start = Hands(float(instants[at] - (at + 1) * self.pace), float(offsets[at]), 0.0, math.nan)
+            self.hands[[Hand.NOW, Hand.OFFSET]] = instants[at] - (at + 1) * self.pace, offsets[at]
+        self.pins = pin((self.hands,))
 
-    def read(self, rows: np.ndarray, hands: Hands) -> tuple[Times, Hands]:
-        *times, after = _keep_time(*self.stamps(rows), self.step, self.pace, *hands)
-        return Times(*times), Hands(*after)
+    def read(self, rows: np.ndarray) -> Times:
+        """It moves on past them."""
+        return read_clocks([self], alone(len(rows)), rows)
 
     def stamps(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Instants and offsets, as they are written."""
         cells = rows[:, self.source].copy()
         return read_stamps(stamps.day_first(cells) if self.day_first else cells, self.zone)
+
+
+def read_clocks(clocks: Sequence[Clock], owners: np.ndarray, rows: np.ndarray) -> Times:
+    """They must all read the same column in the same way."""
+    return Times(*_keep_time(joined([clock.pins for clock in clocks]), owners, *clocks[0].stamps(rows)))
 
 
 def instants_of(cells: np.ndarray) -> np.ndarray:
@@ -97,25 +109,20 @@ def read_stamps(cells: np.ndarray, zone: np.ndarray) -> tuple[np.ndarray, np.nda
     return instants, offsets
 
 
-@compiled
+@inlined
 def _offset_at(zone: np.ndarray, instant: float) -> float:
     return zone[1, np.searchsorted(zone[0], instant, "right") - 1]
 
 
 @compiled
 def _keep_time(
-    instants: np.ndarray,
-    offsets: np.ndarray,
-    step: float,
-    pace: float,
-    now: float,
-    offset: float,
-    missed: float,
-    doubted: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, tuple[float, float, float, float]]:
-    nows, owns, walls = np.empty((3, len(instants)))
-    believed = np.zeros(len(instants), np.bool_)
+    clocks: Pins, owners: np.ndarray, instants: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    nows, owns, walls = np.empty(len(owners)), np.empty(len(owners)), np.empty(len(owners))
+    believed = np.empty(len(owners), np.bool_)
     for row, stamp in enumerate(instants):
+        (hands,) = clocks[owners[row]]
+        now, offset, missed, doubted, step, pace = hands
         off = abs(stamp - now)
         in_step = off <= JUMP_STEPS * step + missed * pace
         believed[row] = in_step or abs(stamp - doubted) < off
@@ -126,4 +133,6 @@ def _keep_time(
         nows[row] = now + missed * pace
         owns[row] = stamp if believed[row] or off < ABSURD else nows[row]
         walls[row] = owns[row] + (offsets[row] if owns[row] == stamp else offset)
-    return nows, owns, walls, believed, (now, offset, missed, doubted)
+        hands[Hand.NOW.value], hands[Hand.OFFSET.value] = now, offset
+        hands[Hand.MISSED.value], hands[Hand.DOUBTED.value] = missed, doubted
+    return nows, owns, walls, believed

@@ -2,10 +2,12 @@
 
 import re
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled
+from fomostream.compiled.compiler import in_place, inlined
+from fomostream.compiled.pinned import Pins
 from fomostream.schema.cells import LARGEST, is_number
 from fomostream.schema.roles import ID_NAME, TIME_NAME, are_even
 from fomostream.schema.stamps import HOUR
@@ -50,45 +52,44 @@ def is_counter(name: str, cells: np.ndarray, instants: np.ndarray) -> bool:
     return not (numbers_rows or (TIME_NAME.search(name) and tells_time) or (tells_time and values[0] > 1e9 * rate))
 
 
-class Counters:
-    """Turns the columns `sources` into rates by the second. `rows` are the stream's so far."""
+class Counters(NamedTuple):
+    """Turns the columns `sources` into rates by the second."""
 
-    def __init__(self, sources: np.ndarray, rows: np.ndarray, step: float) -> None:
-        self.sources, self.step = sources, step
-        self.large_gains = np.zeros(len(sources))
-        self.start = np.full((len(sources), len(Kept)), np.nan)
-        self.start[:, [Kept.RATE, Kept.ABSENT]] = 0, 1
-        for j, source in enumerate(sources):
-            gains = np.diff(rows[is_number(rows[:, source]), source])
-            if len(gains := gains[gains >= 0]) and gains.any():
-                self.large_gains[j] = np.quantile(gains[gains > 0], 0.95)
-                self.start[j, Kept.RATE] = np.median(gains[:16]) / step
-
-    def to_rates(self, rows: np.ndarray, instants: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows with rates for their totals, and what is kept after them."""
-        rows, kept = rows.copy(), kept.copy()
-        _to_rates(rows, instants, self.sources, self.large_gains, self.step, kept)
-        return rows, kept
+    sources: np.ndarray
+    large_gains: np.ndarray
+    step: float
+    kept: np.ndarray  # (sources, Kept)
+    records: np.ndarray  # (1,): how many have come, which is the time of a stream that has no other
 
 
-@compiled
-def _to_rates(
-    rows: np.ndarray, instants: np.ndarray, sources: np.ndarray, large_gains: np.ndarray, step: float, kept: np.ndarray
-) -> None:
-    """Where a rate cannot be known, the last one stands, and so is no news."""
+def fit_counters(sources: np.ndarray, rows: np.ndarray, step: float) -> Counters:
+    """`rows` are the stream's so far, and they stand before the first."""
+    large_gains, kept = np.zeros(len(sources)), np.full((len(sources), len(Kept)), np.nan)
+    kept[:, [Kept.RATE, Kept.ABSENT]] = 0, 1
     for j, source in enumerate(sources):
-        own = kept[j]
-        for row, instant in enumerate(instants):
-            value = rows[row, source]
+        gains = np.diff(rows[is_number(rows[:, source]), source])
+        if len(gains := gains[gains >= 0]) and gains.any():
+            large_gains[j], kept[j, Kept.RATE] = np.quantile(gains[gains > 0], 0.95), np.median(gains[:16]) / step
+    return Counters(sources, large_gains, step, kept, np.zeros(1))
+
+
+@in_place
+def to_rates(counters: Pins, owners: np.ndarray, rows: np.ndarray, instants: np.ndarray) -> None:
+    """In place. There may be no `instants`. Where a rate cannot be known, the last one stands, and so is no news."""
+    for row in range(len(rows)):
+        sources, large_gains, step, kept, records = counters[owners[row]]
+        for j, source in enumerate(sources):
+            own, value = kept[j], rows[row, source]
             absent = not value <= LARGEST
             if not absent:
-                _take(own, value, instant, large_gains[j], step)
+                _take(own, value, instants[row] if len(instants) else records[0], large_gains[j], step)
             if not (absent and own[Kept.ABSENT.value]):
                 rows[row, source] = min(max(own[Kept.RATE.value], -LARGEST), LARGEST)
             own[Kept.ABSENT.value] = absent
+        records[0] += 1
 
 
-@compiled
+@inlined
 def _take(kept: np.ndarray, value: float, instant: float, large_gain: float, step: float) -> None:
     last, then, peak, peak_time, rate, _ = kept
     if value >= peak:

@@ -1,10 +1,12 @@
 """From raw rows to the numbers that the model sees."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fomostream.compiled.compiler import compiled
+from fomostream.compiled.pinned import Pins, alone, joined, pin
 from fomostream.schema.cells import LARGEST
 from fomostream.schema.roles import NUMERIC, Role
 
@@ -29,6 +31,16 @@ class Table(NamedTuple):
     novel: np.ndarray  # the row has a category, or lacks a value, for the first time
 
 
+class Layout(NamedTuple):
+    """Features as a kernel takes them."""
+
+    sources: np.ndarray
+    fill: np.ndarray
+    missing_slots: np.ndarray
+    categories: np.ndarray  # (categories, 4): its source, its first slot, and where its values start and stop
+    known: np.ndarray
+
+
 class Features:
     """How each scored column becomes numbers. It is fitted to the raw rows of a `context`."""
 
@@ -38,7 +50,7 @@ class Features:
         self.low, self.high, gappy = _extent(context, self.sources)
         # A gap is filled with the median, for which the latest rows will do unless the column has gaps itself.
         latest = self.numbers(context[-255:])
-        self.fill, self.whole = np.sort(latest, axis=0)[len(latest) // 2], ~(latest % 1 > 0).any(axis=0)
+        self.fill, self.whole = np.sort(latest, axis=0)[len(latest) // 2].copy(), ~(latest % 1 > 0).any(axis=0)
         if gappy.any():
             self.fill[gappy] = np.nanmedian(_numbers(context, self.sources[gappy]), axis=0)
         self.missing_slots = np.where(gappy, len(gappy) + gappy.cumsum() - 1, -1)
@@ -48,33 +60,30 @@ class Features:
             for name, role in roles.items()
             if role is Role.CATEGORY
         ]
+        stops = np.cumsum([len(each.known) for each in self.categories])
+        places = [(c.source, c.slots.start, n - len(c.known), n) for c, n in zip(self.categories, stops, strict=True)]
+        known = np.concatenate([np.empty(0), *(each.known for each in self.categories)])
+        self.pins = pin(
+            Layout(self.sources, self.fill, self.missing_slots, np.array(places, np.int64).reshape(-1, 4), known)
+        )
 
     def numbers(self, rows: np.ndarray) -> np.ndarray:
         return _numbers(rows, self.sources)
 
-    def possible(self, expected: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        """The nearest values (rows, numeric columns) that could be recorded: a count is whole, and not negative."""
-        expected = np.where(self.whole, expected.round(), expected)
-        # A column that is on the move can be expected past its range, where its value is too.
-        low, high = np.fmin(self.low, seen), np.where(seen <= LARGEST, np.fmax(self.high, seen), self.high)
-        return expected.clip(np.where(self.low >= 0, low.clip(0), low), high) + 0.0
-
     def table(self, rows: np.ndarray) -> Table:
-        # With no usable column, one constant feature makes every row the same.
-        table = Table(*_table(rows, self.sources, self.fill, self.missing_slots, self.width or 1))
-        for category in self.categories:
-            matches = category_values(rows[:, category.source])[:, None] == category.known
-            table.features[:, category.slots] = matches[:, : INDICATORS + 1]
-            if len(category.known) > INDICATORS:
-                table.features[:, category.slots.stop - 1] = matches[:, INDICATORS:].any(axis=1)
-            table.novel[~matches.any(axis=1)] = True
-        return table
+        return tabulate([self], alone(len(rows)), rows)
 
     def _category(self, name: str, source: int, cells: np.ndarray) -> Category:
         values, counts = np.unique(category_values(cells), return_counts=True)
         known = values[np.argsort(-counts, kind="stable")]
         start, self.width = self.width, self.width + min(len(known), INDICATORS + 1)
         return Category(name, source, known, slice(start, self.width))
+
+
+def tabulate(features: Sequence[Features], owners: np.ndarray, rows: np.ndarray) -> Table:
+    """They must all have the same width."""
+    # With no usable column, one constant feature makes every row the same.
+    return Table(*_table(joined([each.pins for each in features]), owners, rows, features[0].width or 1))
 
 
 def category_values(cells: np.ndarray) -> np.ndarray:
@@ -107,16 +116,24 @@ def _extent(rows: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 @compiled
-def _table(
-    rows: np.ndarray, sources: np.ndarray, fill: np.ndarray, missing_slots: np.ndarray, width: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    features, numbers, novel = np.zeros((len(rows), width)), _numbers(rows, sources), np.zeros(len(rows), np.bool_)
+def _table(layouts: Pins, owners: np.ndarray, rows: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
+    features, numbers = np.zeros((len(rows), width)), _numbers(rows, layouts[0].sources)
+    novel = np.zeros(len(rows), np.bool_)
     for row in range(len(rows)):
-        for j in range(len(sources)):
+        _, fill, missing_slots, categories, known = layouts[owners[row]]
+        for j in range(len(fill)):
             missing = np.isnan(numbers[row, j])
             features[row, j] = fill[j] if missing else numbers[row, j]
             if missing_slots[j] >= 0:
                 features[row, missing_slots[j]] = missing
             elif missing:
+                novel[row] = True
+        for source, slot, start, stop in categories:
+            value, index = -np.inf if np.isnan(rows[row, source]) else rows[row, source], start
+            while index < stop and known[index] != value:
+                index += 1
+            if index < stop:
+                features[row, slot + min(index - start, INDICATORS)] = 1
+            else:
                 novel[row] = True
     return features, numbers, novel

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fomostream.compiled.compiler import compiled, inlined
-from fomostream.compiled.lanes import LANES, Lanes, fma, load, magnitude, maximum, minimum, padded, splat, store
+from fomostream.compiled.lanes import LANES, Lanes, aligned, fma, load, magnitude, maximum, minimum, splat, store
 from fomostream.schema.stamps import DAY, HOUR, WEEK
 from fomostream.signals.profile import SLOT, Profile
 
@@ -31,20 +31,23 @@ WEEKLY_DOUBT = 0.05
 LEAST_SPREAD = 0.001
 
 
-class Usual(NamedTuple):
-    """Arrays are (records, d)."""
-
-    value: np.ndarray
-    spread: np.ndarray  # how far other days have been from it
-
-
 class Slots(NamedTuple):
     """The profile, in units of each day's level and amplitude."""
 
     times: np.ndarray  # (n,)
-    values: np.ndarray  # (n, p)
-    spreads: np.ndarray  # (n, p)
+    values: np.ndarray  # (n, d)
+    spreads: np.ndarray  # (n, d)
     reach: float  # the seconds from one to the next
+
+
+class Almanac(NamedTuple):
+    """A calendar as kernels take it."""
+
+    origins: np.ndarray  # (d,)
+    days: np.ndarray  # the middle of each
+    scales: np.ndarray  # (2, days, d): their levels and amplitudes
+    daily: Slots
+    weekly: Slots  # what the other days leave unexplained
 
 
 class Calendar:
@@ -52,29 +55,25 @@ class Calendar:
 
     def __init__(self, profile: Profile, chosen: list[int]) -> None:
         times, means = profile.times, profile.means.take(chosen, axis=1)
-        self.origins, self.d = profile.origins[chosen], len(chosen)
-        self._days, self._scales = _day_scales(times, means)
-        level, amplitude = _interpolated(self._days, self._scales, times)
-        values, spreads = np.zeros((2, len(times), padded(self.d)), np.float32)
-        values[:, : self.d], spreads[:, : self.d] = (means - level) / amplitude, profile.spreads[:, chosen] / amplitude
+        days, scales = _day_scales(times, means)
+        level, amplitude = _interpolated(days, scales, times)
+        values, spreads, left = (aligned(*means.shape) for _ in range(3))
+        values[:], spreads[:] = (means - level) / amplitude, profile.spreads[:, chosen] / amplitude
         for array in (values, spreads):
             array[np.isnan(array)] = 0
-        reach = min(max(float(np.median(np.diff(times[-TRIED_SLOTS:]))), SLOT), DAY / 2)
-        self._daily = Slots(times, values, spreads, reach)
-        self._weekly = self._daily._replace(values=values - _expect(self._daily, times, DAY, DAYS, False)[0])
-
-    def usual(self, walls: np.ndarray) -> Usual:
-        (level, amplitude), (expected, spread) = _interpolated(self._days, self._scales, walls), self._shape(walls)
-        return Usual(self.origins + level + amplitude * expected, amplitude * (spread + LEAST_SPREAD))
+        reach = float(min(max(np.median(np.diff(times[-TRIED_SLOTS:])), SLOT), DAY / 2))
+        daily = Slots(times, values, spreads, reach)
+        left[:] = values - _expect(daily, times, DAY, DAYS, False)[0, :, : len(chosen)]
+        self.almanac = Almanac(profile.origins[chosen], days, scales, daily, daily._replace(values=left))
 
     def skill(self) -> np.ndarray:
         """For each column, the share of its error at the wrong time of day that the right time saves.
 
         It is near 0 for noise and for a column that only wanders, however well yesterday predicts today.
         """
-        times = self._daily.times
+        times, values = self.almanac.daily[:2]
         first = min(times.searchsorted(times[-1] - WEEK), max(len(times) - TRIED_SLOTS, 0))
-        times, values, expected = times[first:], self._daily.values[first:, : self.d], self._shape(times[first:])[0]
+        times, values, expected = times[first:], values[first:], _shape(self.almanac, times[first:])[0]
         # No fault counts for more than the calendar's own swing.
         swing = np.ptp(expected, axis=0)
 
@@ -84,11 +83,31 @@ class Calendar:
         wrong = [np.roll(expected, max(int(times.searchsorted(times[0] + hours * HOUR)), 1), 0) for hours in (7, 13)]
         return 1 - (loss(expected) + 1e-9) / (np.mean([loss(each) for each in wrong], axis=0) + 1e-9)
 
-    def _shape(self, walls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        daily, daily_spread = _expect(self._daily, walls, DAY, DAYS, False)[:, :, : self.d]
-        habitual = np.maximum(walls, self._daily.times[-1])[:, None] - self._daily.times[0] >= HABIT
-        weekly, weekly_spread = _expect(self._weekly, walls, WEEK, WEEKS, True)[:, :, : self.d] * habitual
-        return daily + weekly, np.maximum(daily_spread, weekly_spread) + WEEKLY_DOUBT * np.abs(weekly)
+
+@compiled
+def usual(almanac: Almanac, walls: np.ndarray) -> np.ndarray:
+    """(2, records, d): the value at each time, and how far other days have been from it."""
+    scales, out = _interpolated(almanac.days, almanac.scales, walls), _shape(almanac, walls)
+    for row in range(len(walls)):
+        for j, origin in enumerate(almanac.origins):
+            level, amplitude = scales[0, row, j], scales[1, row, j]
+            out[0, row, j] = origin + level + amplitude * out[0, row, j]
+            out[1, row, j] = amplitude * (out[1, row, j] + LEAST_SPREAD)
+    return out
+
+
+@compiled
+def _shape(almanac: Almanac, walls: np.ndarray) -> np.ndarray:
+    """The same in units of the day's level and amplitude."""
+    daily, weekly = _expect(almanac.daily, walls, DAY, DAYS, False), _expect(almanac.weekly, walls, WEEK, WEEKS, True)
+    times, out = almanac.daily.times, np.empty((2, len(walls), len(almanac.origins)))
+    for row, wall in enumerate(walls):
+        habitual = max(wall, times[-1]) - times[0] >= HABIT
+        for j in range(out.shape[2]):
+            habit = habitual * weekly[0, row, j]
+            out[0, row, j] = daily[0, row, j] + habit
+            out[1, row, j] = max(daily[1, row, j], habitual * weekly[1, row, j]) + WEEKLY_DOUBT * abs(habit)
+    return out
 
 
 def _day_scales(times: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +125,7 @@ def _day_scales(times: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.nd
     settled = np.sort(sliding_window_view(scales, width, axis=1))[..., width // 2]
     settled = np.pad(settled, ((0, 0), (width // 2, (width - 1) // 2), (0, 0)), "edge")
     settled[1] += 0.1 * values.std(axis=0) + 1e-30
-    return times[-1] + (day[starts] - 0.5) * DAY, settled
+    return times[-1] + (day[starts] - 0.5) * DAY, settled.copy("C")
 
 
 @compiled
@@ -129,7 +148,7 @@ def _expect(slots: Slots, walls: np.ndarray, period: int, wanted: int, with_zero
 
     `with_zero` adds a vote for 0, so that a habit needs a clear majority.
     """
-    p = slots.values.shape[1]
+    p = -(-slots.values.shape[1] // LANES) * LANES
     out = np.zeros((2, len(walls), p), np.float32)
     places, shares = np.empty(wanted, np.int64), np.empty(wanted, np.float32)
     values, spreads, scratch = np.empty((3, wanted + 1, LANES), np.float32)

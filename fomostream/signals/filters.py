@@ -9,7 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fomostream.compiled.compiler import in_place, inlined
-from fomostream.compiled.lanes import LANES, Lanes, fma, if_less, load, magnitude, maximum, minimum, splat, store
+from fomostream.compiled.lanes import (
+    LANES,
+    Lanes,
+    fma,
+    if_less,
+    load,
+    magnitude,
+    maximum,
+    minimum,
+    number,
+    splat,
+    store,
+)
 from fomostream.evidence import BLOCK, STATISTICS
 from fomostream.evidence import Statistic as S
 from fomostream.signals.matching import DISTANCES, DOZENS_LAG, FEW_LAG
@@ -39,6 +51,8 @@ class Memory(IntEnum):
     ANALOGUE_MISS_2 = auto()
     SEASON_ERROR_2 = auto()
     RELATION_ERROR_3 = auto()
+    FEW_LAG = auto()  # of the last record's matches
+    DOZENS_LAG = auto()
     FIRST_PREDICTOR = auto()  # of the last forecast
 
 
@@ -52,38 +66,41 @@ class Filters(NamedTuple):
     seasonality: np.ndarray  # (p,): from 0 to 1, how far a column repeats with the period
     extent: np.ndarray  # (2, p): its lowest and its highest value
     forecast: np.ndarray  # (PREDICTORS, p): weights
-    relation: np.ndarray  # (p, min(p, BLOCK)): each row holds its column's weight in the errors of its block
+    relation: np.ndarray  # (p or 0, min(p, BLOCK)): each row holds its column's weight in the errors of its block
     bands: np.ndarray  # (3, 2, p): the usual low and high of LEVEL_4, LEVEL_16 and LEVEL_64
 
 
 class Series(NamedTuple):
     """A stream's records in order, in standard deviations of the context."""
 
-    z: np.ndarray  # (time, p)
-    usual: np.ndarray  # what the calendar expects of them, or NaN. It has no columns if there is no calendar
-    matches: np.ndarray  # (time, MATCHES)
+    z: np.ndarray  # (time, d): a vector runs on into the next record, and those lanes mean nothing
+    usual: np.ndarray  # (records, p): what the calendar expects, or NaN. It has no columns if there is no calendar
+    matches: np.ndarray  # (records, MATCHES)
+    first: int  # the time of the first of those records
 
 
 @in_place
-def follow(
-    filters: Filters, series: Series, start: int, stop: int, state: np.ndarray, slots: np.ndarray, out: np.ndarray
-) -> None:
-    """Bring `state` (STATE, p) through those records, and copy it to `out[slot]` after each that has a slot."""
-    for t in range(start, stop):
-        advance(filters, series, t, state)
-        slot = slots[t - start]
-        if slot >= 0:
-            for kind in range(out.shape[1]):
-                for j in range(0, out.shape[2], LANES):
+def follow(filters: Filters, series: Series, start: int, state: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
+    """Bring `state` (STATE, p) through a record for each of `slots`, and copy it to `out[slot]` unless that is -1."""
+    # A block at a time, so that its state and its relations stay in the cache.
+    for first in range(0, state.shape[1], BLOCK):
+        last = min(first + BLOCK, state.shape[1])
+        for row, slot in enumerate(slots):
+            _advance(filters, series, start + row, first, last, state)
+            for kind in range(out.shape[1] if slot >= 0 else 0):
+                for j in range(first, last, LANES):
                     store(out, (slot, kind, j), load(state, (kind, j)))
 
 
-@in_place
-def advance(filters: Filters, series: Series, t: int, state: np.ndarray) -> None:
-    """Take in record `t`."""
-    z, matches, last = series.z, series.matches, max(t - 1, 0)
-    after_few, after_dozens = (max(t - int(matches[last, FEW_LAG]), 0), max(t - int(matches[last, DOZENS_LAG]), 0))
-    for j in range(0, z.shape[1], LANES):
+@inlined
+def _advance(filters: Filters, series: Series, t: int, first: int, stop: int, state: np.ndarray) -> None:
+    """Take in those columns of record `t`."""
+    z, matches, last = series.z, series.matches[t - series.first], max(t - 1, 0)
+    after_few = max(t - int(number(state, (Memory.FEW_LAG, first))), 0)
+    after_dozens = max(t - int(number(state, (Memory.DOZENS_LAG, first))), 0)
+    store(state, (Memory.FEW_LAG, first), splat(matches[FEW_LAG]))
+    store(state, (Memory.DOZENS_LAG, first), splat(matches[DOZENS_LAG]))
+    for j in range(first, stop, LANES):
         value, season = load(z, (t, j)), _season(filters, series, t, j)
         # The forecast comes first: it reads the last record's statistics.
         _forecast(filters, z, t, j, season, state)
@@ -110,7 +127,7 @@ def advance(filters: Filters, series: Series, t: int, state: np.ndarray) -> None
         _fading(state, S.RELATION_ERROR_16, j, error, 16, _average(state, Memory.RELATION_ERROR_3, j, error, 3))
 
         for slot in range(DISTANCES):
-            store(state, (S.CONTEXT_MATCH_1 + slot, j), splat(matches[t, slot]))
+            store(state, (S.CONTEXT_MATCH_1 + slot, j), splat(matches[slot]))
 
 
 @inlined
@@ -183,7 +200,7 @@ def _season(filters: Filters, series: Series, t: int, j: int) -> Lanes:
     third = t - 3 * period if t >= 3 * period else first
     earlier = _median(load(z, (first, j)), load(z, (second, j)), load(z, (third, j)))
     if series.usual.shape[1]:
-        usual = load(series.usual, (t, j))
+        usual = load(series.usual, (t - series.first, j))
         earlier = if_less(usual, np.inf, usual, earlier)
     low, high = load(filters.extent, (0, j)), load(filters.extent, (1, j))
     return load(filters.seasonality, (j,)) * _clipped(earlier, low, high)
@@ -191,10 +208,11 @@ def _season(filters: Filters, series: Series, t: int, j: int) -> Lanes:
 
 @inlined
 def _relation_error(relation: np.ndarray, z: np.ndarray, t: int, j: int) -> Lanes:
-    first, error = j - j % BLOCK, splat(0)
-    for other in range(first, min(first + BLOCK, len(relation))):
-        error = fma(z[t, other], load(relation, (other, j - first)), error)
-    return error
+    first, even, odd = j - j % BLOCK, splat(0), splat(0)
+    for other in range(first, min(first + BLOCK, len(relation), z.shape[1]), 2):
+        even = fma(number(z, (t, other)), load(relation, (other, j - first)), even)
+        odd = fma(number(z, (t, other + 1)), load(relation, (other + 1, j - first)), odd)
+    return even + odd
 
 
 @inlined

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.fft
 
+from fomostream.compiled.lanes import aligned, padded
 from fomostream.evidence import BLOCK
 from fomostream.evidence import Statistic as S
 from fomostream.signals.filters import MOST_STUCK, PREDICTORS, STATE, Filters, Memory, Series, follow
@@ -18,15 +19,18 @@ SETTLING = 128
 SLACK = 3.0
 
 
-def fit_filters(series: Series, d: int, members: np.ndarray) -> Filters:
-    z, p = series.z, series.z.shape[1]
+def fit_filters(series: Series, members: np.ndarray) -> Filters:
+    z, d = series.z, series.z.shape[1]
+    p, sample = padded(d), z[evenly(members, 2 * FITTED_ROWS)]
     unbounded = np.tile(np.array([[-np.inf], [np.inf]], np.float32), (3, 1, p))
-    sample = z[evenly(members, 2 * FITTED_ROWS)]
-    relation = _relation(sample, d)
+    relation, extent = _relation(sample), np.zeros((2, p), np.float32)
     rows = evenly(members[members > members[-1] - FITTED_SPAN], FITTED_ROWS)
-    period = _period(z[:, : min(d, PERIOD_COLUMNS)], members)
-    extent = np.stack([sample.min(axis=0), sample.max(axis=0)])
-    plain = Filters(period, np.ones(p, np.float32), extent, np.zeros((PREDICTORS, p), np.float32), relation, unbounded)
+    period = _period(z[:, :PERIOD_COLUMNS], members)
+    extent[:, :d] = sample.min(axis=0), sample.max(axis=0)
+    # Nothing that is fitted here depends on the relations, which cost the most.
+    plain = Filters(
+        period, np.ones(p, np.float32), extent, np.zeros((PREDICTORS, p), np.float32), relation[:0], unbounded
+    )
     states = replay(plain, series, rows, STATE)[:, :, :d]
     bands, forecast = np.zeros_like(unbounded), np.zeros_like(plain.forecast)
     levels = np.sort(states[:, [S.LEVEL_4, S.LEVEL_16, S.LEVEL_64]].T)
@@ -39,7 +43,7 @@ def fit_filters(series: Series, d: int, members: np.ndarray) -> Filters:
     states = replay(plain, series, rows, STATE)[:, :, :d]
     predictors = states[:, Memory.FIRST_PREDICTOR :]
     forecast[:, :d] = _least_squares(predictors, states[:, S.LEVEL] - states[:, Memory.BASE])
-    return plain._replace(forecast=forecast)
+    return plain._replace(forecast=forecast, relation=relation)
 
 
 def replay(filters: Filters, series: Series, rows: np.ndarray, kinds: int) -> np.ndarray:
@@ -47,14 +51,14 @@ def replay(filters: Filters, series: Series, rows: np.ndarray, kinds: int) -> np
     start, state = settle_before(series.z, rows[0])
     out, slots = np.empty((len(rows), kinds, state.shape[1]), np.float32), np.full(rows[-1] + 1 - start, -1)
     slots[rows - start] = np.arange(len(rows))
-    follow(filters, series, start, rows[-1] + 1, state, slots, out)
+    follow(filters, series, start, state, slots, out)
     return out
 
 
 def settle_before(z: np.ndarray, row: int) -> tuple[int, np.ndarray]:
     """Where to start the filters so that they have settled by `row`, and their state there."""
-    start, state = max(int(row) - SETTLING, 0), np.zeros((STATE, z.shape[1]), np.float32)
-    first = z[start : start + SETTLING].clip(-4, 4)
+    start, whole = max(int(row) - SETTLING, 0), aligned(STATE, padded(z.shape[1]))
+    first, state = z[start : start + SETTLING].clip(-4, 4), whole[:, : z.shape[1]]
     state[[S.LEVEL_4, S.LEVEL_16, S.LEVEL_64]] = np.sort(first[:16], axis=0)[len(first[:16]) // 2]
     state[Memory.MEAN_128], state[S.STUCK] = (
         first.mean(axis=0),
@@ -62,7 +66,7 @@ def settle_before(z: np.ndarray, row: int) -> tuple[int, np.ndarray]:
     )
     state[Memory.DEVIATION_128] = np.abs(first - state[Memory.MEAN_128]).mean(axis=0)
     state[Memory.FORECAST_MISS_64] = 0.8 * np.abs(np.diff(first, axis=0)).mean(axis=0)
-    return start, state
+    return start, whole
 
 
 def evenly(rows: np.ndarray, most: int) -> np.ndarray:
@@ -87,8 +91,9 @@ def _period(z: np.ndarray, members: np.ndarray) -> int:
     return 1 + int(np.argmax((correlation - np.minimum.accumulate(correlation))[1:]))
 
 
-def _relation(rows: np.ndarray, d: int) -> np.ndarray:
-    relation = np.zeros((d, min(rows.shape[1], BLOCK)), np.float32)
+def _relation(rows: np.ndarray) -> np.ndarray:
+    d = rows.shape[1]
+    relation = aligned(padded(d), min(padded(d), BLOCK))
     for start in range(0, d, BLOCK):
         block = rows[:, start : min(start + BLOCK, d)].astype(np.float64)
         size = block.shape[1]

@@ -8,8 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled, inlined
-from fomostream.compiled.lanes import LANES, TAG_BITS, fma, least, load, minimum, number, splat, store, tagged
+from fomostream.compiled.compiler import compiled, in_place, inlined
+from fomostream.compiled.lanes import (
+    LANES,
+    TAG_BITS,
+    Lanes,
+    fma,
+    least,
+    load,
+    maximum,
+    minimum,
+    number,
+    splat,
+    store,
+    tagged,
+)
+from fomostream.compiled.pinned import Pins, run_end
+from fomostream.compiled.product import add_products
 from fomostream.compiled.threads import ROWS_PER_THREAD, in_parts
 from fomostream.evidence import STATISTICS, Statistic
 
@@ -18,10 +33,12 @@ NEAREST_LAG = 32
 # The records that "a few" and "a few dozen" average over, and how many it takes for the averages to settle.
 FEW, DOZENS, SETTLING = 6, 48, 192
 # The most that the mean squared difference of two records counts for, so that a wild one is soon forgotten.
-FARTHEST = 16.0
+FARTHEST, LEAST_SQUARE = 16.0, 1e-8
 BARRED = np.float32(1e9)
 # Lags that are taken together, so that their part of the past stays in the L1 cache.
 TILE = 16 * LANES
+# So are this many columns. Wider records are compared in groups of up to this many, which share each load from memory.
+COLUMNS, GROUP = 16, 32
 
 # A record's matches are its distances, in the order of `Statistic`, and then two lags.
 DISTANCES = STATISTICS - Statistic.CONTEXT_MATCH_1
@@ -31,120 +48,141 @@ _INDEX = np.arange(2**TAG_BITS, dtype=np.float32)
 
 
 class Past(NamedTuple):
-    """Standardised records, after `lags + NEAREST_LAG` places of padding."""
+    """Standardised records. The next goes to the place `end`, and is matched with those from its longest lag on."""
 
-    columns: np.ndarray  # (d, places)
-    barred: np.ndarray  # (2, places): BARRED outside the context, and then BARRED in the padding alone
-
-
-def new_profile(lags: int) -> np.ndarray:
-    """Each lag's distance over a few records, and over a few dozen. Lags fill whole tiles, longest first."""
-    return np.repeat(np.array([[0], [FARTHEST]], np.float32), lags, axis=1)
+    columns: np.ndarray  # (d + 1, places): the last row is the sum of the others' squares
+    barred: np.ndarray  # (2, places): BARRED outside the context, and then BARRED before the stream's first record
+    profile: np.ndarray  # (2, lags): each lag's distance over a few records and over a few dozen, longest lag first
+    end: np.ndarray  # (1,)
 
 
-def match(past: Past, profile: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """The matches (records, MATCHES) of the records from `start` to `stop`. `profile` is brought up to date."""
-    lags = profile.shape[1]
-    tiles = lags // TILE
-    if stop - start < ROWS_PER_THREAD:
-        return _unpacked(_nearest(past, profile, start, stop, 0, tiles), lags)
-    parts = in_parts(lambda part: _nearest(past, profile, start, stop, part.start, part.stop), tiles, least=2)
-    return _unpacked(np.minimum.reduce(parts), lags)
+def match(pasts: Pins, owners: np.ndarray) -> np.ndarray:
+    """The matches (records, MATCHES) of the records that have been written at each past's end. It moves past them."""
+    rows = len(owners)
+    if rows < ROWS_PER_THREAD:
+        nearest = _nearest(pasts, owners, 0.0, 1.0)
+    elif owners[0] == owners[-1]:
+        # A record needs the profile that the last one left, so one key's work is shared by lags.
+        shares = in_parts(lambda part: _nearest(pasts, owners, part.start / rows, part.stop / rows), rows)
+        nearest = np.minimum.reduce(shares)
+    else:
+        cuts = np.r_[np.flatnonzero(np.diff(owners, prepend=-1)), rows]
+        keys = len(cuts) - 1
+        parts = in_parts(lambda part: _nearest(pasts, owners[cuts[part.start] : cuts[part.stop]], 0.0, 1.0), keys, 1)
+        nearest = np.concatenate(parts)
+    _finish(pasts, owners, nearest)
+    return nearest
 
 
 @compiled
-def _nearest(past: Past, profile: np.ndarray, start: int, stop: int, first: int, last: int) -> np.ndarray:
-    """Among the lags of the tiles from `first` to `last`: squared distances, some tagged with their lag's index."""
-    nearest = np.full((stop - start, DISTANCES), BARRED, np.float32)
-    squares, padding = np.empty((4, TILE + LANES), np.float32), profile.shape[1] + NEAREST_LAG
-    grouped = stop - (stop - start) % 4
-    for tile in range(first * TILE, last * TILE, TILE):
-        for t in range(start, grouped, 4):
-            _compare_four(past.columns, t + padding, t + tile, squares)
-            for row in range(4):
-                _smooth(squares, row, past.barred, t + row, tile, profile, nearest, t + row - start)
-        for t in range(grouped, stop):
-            _compare(past.columns, t + padding, t + tile, squares)
-            _smooth(squares, 0, past.barred, t, tile, profile, nearest, t - start)
+def _nearest(pasts: Pins, owners: np.ndarray, least_share: float, most_share: float) -> np.ndarray:
+    """Among that share of the tiles: squared distances, some tagged with their lag's index."""
+    nearest, products = np.empty((len(owners), MATCHES), np.float32), np.empty((GROUP, TILE + 2 * LANES), np.float32)
+    for row in range(len(owners)):
+        for slot in range(MATCHES):
+            nearest[row, slot] = BARRED
+    start = 0
+    while start < len(owners):
+        past, stop = pasts[owners[start]], run_end(owners, start, len(owners))
+        tiles = past.profile.shape[1] // TILE
+        for tile in range(int(tiles * least_share), int(tiles * most_share)):
+            _match_tile(past, tile * TILE, products, nearest[start:stop])
+        start = stop
     return nearest
 
 
 @inlined
-def _compare(columns: np.ndarray, own: int, first: int, squares: np.ndarray) -> None:
-    """The mean squared difference of the record at `own` from each of a tile's, four vectors at a time."""
+def _match_tile(past: Past, tile: int, products: np.ndarray, nearest: np.ndarray) -> None:
+    d, reach, row = len(past.columns) - 1, past.profile.shape[1] + NEAREST_LAG, 0
+    while row < len(nearest):
+        own, count = past.end[0] + row, min((len(nearest) - row) // 4 * 4, 4 if d <= COLUMNS else GROUP)
+        if count:
+            for first in range(0, d, COLUMNS):
+                for four in range(0, count, 4):
+                    _multiply_four(past.columns, first, own + four, own + four - reach + tile, products[four:])
+        else:
+            _multiply(past.columns, own, own - reach + tile, products)
+        for index in range(max(count, 1)):
+            _smooth(past, own + index, tile, products[index, index % 4 :], nearest[row + index])
+        row += max(count, 1)
+
+
+@inlined
+def _multiply(columns: np.ndarray, own: int, earliest: int, products: np.ndarray) -> None:
+    """The product of the record at `own` with each of a tile's, four vectors at a time."""
     for offset in range(0, TILE, 4 * LANES):
-        a = b = c = d = splat(1e-8)
-        at = first + offset
-        for j in range(len(columns)):
-            value = number(columns, (j, own))
-            w, x = load(columns, (j, at)) - value, load(columns, (j, at + LANES)) - value
-            y, z = load(columns, (j, at + 2 * LANES)) - value, load(columns, (j, at + 3 * LANES)) - value
-            a, b, c, d = fma(w, w, a), fma(x, x, b), fma(y, y, c), fma(z, z, d)
-        share = 1 / len(columns)
-        store(squares, (0, offset), a * share)
-        store(squares, (0, offset + LANES), b * share)
-        store(squares, (0, offset + 2 * LANES), c * share)
-        store(squares, (0, offset + 3 * LANES), d * share)
+        sums, at = (splat(0), splat(0), splat(0), splat(0)), earliest + offset
+        for j in range(len(columns) - 1):
+            earlier = (
+                load(columns, (j, at)),
+                load(columns, (j, at + LANES)),
+                load(columns, (j, at + 2 * LANES)),
+                load(columns, (j, at + 3 * LANES)),
+            )
+            sums = add_products(sums, earlier, splat(number(columns, (j, own))))
+        for index in range(4):
+            store(products, (0, offset + index * LANES), sums[index])
 
 
 @inlined
-def _compare_four(columns: np.ndarray, own: int, first: int, squares: np.ndarray) -> None:
-    """The same for four records in a row, which share each load. Sums run in the same order, so no bit differs."""
-    share = 1 / len(columns)
-    for offset in range(0, TILE + LANES, LANES):
-        a = b = c = d = splat(1e-8)
-        for j in range(len(columns)):
-            earlier = load(columns, (j, first + offset))
-            w, x = earlier - number(columns, (j, own)), earlier - number(columns, (j, own + 1))
-            y, z = earlier - number(columns, (j, own + 2)), earlier - number(columns, (j, own + 3))
-            a, b, c, d = fma(w, w, a), fma(x, x, b), fma(y, y, c), fma(z, z, d)
-        store(squares, (0, offset), a * share)
-        store(squares, (1, offset), b * share)
-        store(squares, (2, offset), c * share)
-        store(squares, (3, offset), d * share)
+def _multiply_four(columns: np.ndarray, first: int, own: int, earliest: int, products: np.ndarray) -> None:
+    """Add COLUMNS columns to the products of four records in a row. Sums run in the same order, so no bit differs."""
+    for offset in range(0, TILE + 2 * LANES, 2 * LANES):
+        left = right = splat(0), splat(0), splat(0), splat(0)
+        if first:
+            left, right = _load_four(products, offset), _load_four(products, offset + LANES)
+        for j in range(first, min(first + COLUMNS, len(columns) - 1)):
+            values = (
+                splat(number(columns, (j, own))),
+                splat(number(columns, (j, own + 1))),
+                splat(number(columns, (j, own + 2))),
+                splat(number(columns, (j, own + 3))),
+            )
+            left = add_products(left, values, load(columns, (j, earliest + offset)))
+            right = add_products(right, values, load(columns, (j, earliest + offset + LANES)))
+        for index in range(4):
+            store(products, (index, offset), left[index])
+            store(products, (index, offset + LANES), right[index])
 
 
 @inlined
-def _smooth(
-    squares: np.ndarray,
-    shift: int,
-    barred: np.ndarray,
-    t: int,
-    tile: int,
-    profile: np.ndarray,
-    nearest: np.ndarray,
-    row: int,
-) -> None:
-    """Take record `t`, whose `squares` are row `shift`, into a tile of the profile and into `nearest[row]`."""
+def _load_four(rows: np.ndarray, at: int) -> tuple[Lanes, ...]:
+    return load(rows, (0, at)), load(rows, (1, at)), load(rows, (2, at)), load(rows, (3, at))
+
+
+@inlined
+def _smooth(past: Past, own: int, tile: int, products: np.ndarray, nearest: np.ndarray) -> None:
+    """Take the record at `own` into a tile of the profile, and into `nearest`."""
+    columns, barred, profile, _ = past
+    d, earliest = len(columns) - 1, own - profile.shape[1] - NEAREST_LAG
+    share, length = splat(1 / d), splat(number(columns, (d, own)))
     one = few = dozens = any_few = any_dozens = splat(BARRED)
     for index in range(tile, tile + TILE, LANES):
-        square, quick, slow = (
-            load(squares, (shift, shift + index - tile)),
-            load(profile, (0, index)),
-            load(profile, (1, index)),
-        )
-        capped = minimum(square, FARTHEST)
+        lengths = load(columns, (d, earliest + index)) + length
+        square = maximum(fma(load(products, (index - tile,)), -2, lengths) * share, LEAST_SQUARE)
+        quick, slow, capped = load(profile, (0, index)), load(profile, (1, index)), minimum(square, FARTHEST)
         quick = fma(capped - quick, 1 / FEW, quick)
         # The long average falls with the short one, so that it does not outlast a fault.
         slow = minimum(fma(capped - slow, 1 / DOZENS, slow), 3 * quick)
         store(profile, (0, index), quick)
         store(profile, (1, index), slow)
-        outside, padding, tags = load(barred, (0, t + index)), load(barred, (1, t + index)), load(_INDEX, (index,))
-        one = minimum(one, square + outside)
+        outside, before = load(barred, (0, earliest + index)), load(barred, (1, earliest + index))
+        one, tags = minimum(one, square + outside), load(_INDEX, (index,))
         few, dozens = minimum(few, tagged(quick + outside, tags)), minimum(dozens, tagged(slow + outside, tags))
-        any_few, any_dozens = minimum(any_few, quick + padding), minimum(any_dozens, slow + padding)
+        any_few, any_dozens = minimum(any_few, quick + before), minimum(any_dozens, slow + before)
     for slot, found in enumerate((least(one), least(few), least(dozens), least(any_few), least(any_dozens))):
-        nearest[row, slot] = min(nearest[row, slot], found)
+        nearest[slot] = min(nearest[slot], found)
 
 
-@compiled
-def _unpacked(nearest: np.ndarray, lags: int) -> np.ndarray:
-    matches, bits = np.empty((len(nearest), MATCHES), np.float32), nearest.view(np.int32)
+@in_place
+def _finish(pasts: Pins, owners: np.ndarray, nearest: np.ndarray) -> None:
+    """Turn what was found into matches."""
     for row in range(len(nearest)):
+        past = pasts[owners[row]]
+        for slot, lag in ((1, FEW_LAG), (2, DOZENS_LAG)):
+            index = np.float32(nearest[row, slot]).view(np.int32) % 2**TAG_BITS
+            nearest[row, lag] = past.profile.shape[1] + NEAREST_LAG - index if nearest[row, slot] < BARRED / 2 else 1
         for slot in range(DISTANCES):
             # With nothing to match, a record is as far as two unrelated ones are.
-            matches[row, slot] = np.sqrt(nearest[row, slot] if nearest[row, slot] < BARRED / 2 else 2)
-        for slot, lag in ((1, FEW_LAG), (2, DOZENS_LAG)):
-            found = nearest[row, slot] < BARRED / 2
-            matches[row, lag] = lags + NEAREST_LAG - bits[row, slot] % 2**TAG_BITS if found else 1
-    return matches
+            nearest[row, slot] = np.sqrt(nearest[row, slot] if nearest[row, slot] < BARRED / 2 else 2)
+        past.end[0] += 1

@@ -10,10 +10,10 @@ import numpy as np
 from fomostream.compiled.compiler import compiled, in_place
 from fomostream.compiled.lanes import LANES, fma, load, log, maximum, minimum, store
 from fomostream.evidence import LEVEL_BOUND, ONLY_HIGH, STATISTICS, TIME_EVIDENCE, Statistic, Trait
-from fomostream.signals.filters import Filters, Series, advance
+from fomostream.signals.filters import Filters, Series, follow
 from fomostream.signals.fitting import evenly, settle_before
 
-SAMPLE_ROWS = 256
+SAMPLE_ROWS, CELLS_PER_PASS = 256, 4096
 # The context is cut into this many stretches. The tail is as far as this many of them reach, so that one event
 # cannot stretch it and what keeps coming back does.
 STRETCHES, REACHED_BY = 32, 2
@@ -32,10 +32,10 @@ class Scales(NamedTuple):
     usual: np.ndarray  # (2 K, p): the mean evidence of the context
 
 
-def fit_scales(filters: Filters, records: Series, d: int, members: np.ndarray) -> tuple[Scales, np.ndarray, np.ndarray]:
+def fit_scales(filters: Filters, records: Series, members: np.ndarray) -> tuple[Scales, np.ndarray, np.ndarray]:
     """The scales, the traits (d, K, traits), and the filters' state after the last of the `records`."""
-    (stop, p), (start, state) = records.z.shape, settle_before(records.z, members[0])
-    sample = evenly(members, SAMPLE_ROWS)
+    (stop, d), (start, state) = records.z.shape, settle_before(records.z, members[0])
+    sample, p = evenly(members, SAMPLE_ROWS), state.shape[1]
     slots, stretches = np.full((2, stop - start), -1)
     slots[sample - start], stretches[members - start] = (
         np.arange(len(sample)),
@@ -44,7 +44,13 @@ def fit_scales(filters: Filters, records: Series, d: int, members: np.ndarray) -
     sampled = np.empty((len(sample), STATISTICS, p), np.float32)
     extremes = np.full((2, STRETCHES, *sampled.shape[1:]), np.inf, np.float32)
     extremes[HIGH] = -np.inf
-    _survey(filters, records, start, state, slots, stretches, sampled, extremes)
+    # In passes whose statistics stay in the cache.
+    count = max(CELLS_PER_PASS // p, 32)
+    statistics, in_turn = np.empty((count, STATISTICS, p), np.float32), np.arange(count)
+    for first in range(0, stop - start, count):
+        part = slice(first, first + count)
+        follow(filters, records, start + first, state, in_turn[: len(slots[part])], statistics)
+        _survey(statistics, slots[part], stretches[part], sampled, extremes)
 
     series = np.ascontiguousarray(sampled[:, :, :d].transpose(1, 2, 0))
     ordered, rank = np.sort(series), len(sample) // 10
@@ -85,26 +91,18 @@ def place(scales: Scales, statistics: np.ndarray) -> np.ndarray:
 def tails_out(scales: Scales, statistics: np.ndarray) -> np.ndarray:
     """Statistics (..., K, p) in reaches of their tail, and signed: beyond 1 or -1, one is out of its usual range."""
     off = statistics - scales.median
-    return off * np.where(off > 0, scales.per_unit[TAIL, HIGH], scales.per_unit[TAIL, LOW])
+    return off * np.where(off > 0, scales.per_unit[..., TAIL, HIGH, :, :], scales.per_unit[..., TAIL, LOW, :, :])
 
 
 @in_place
 def _survey(
-    filters: Filters,
-    records: Series,
-    start: int,
-    state: np.ndarray,
-    slots: np.ndarray,
-    stretches: np.ndarray,
-    sampled: np.ndarray,
-    extremes: np.ndarray,
+    statistics: np.ndarray, slots: np.ndarray, stretches: np.ndarray, sampled: np.ndarray, extremes: np.ndarray
 ) -> None:
     for row in range(len(slots)):
-        advance(filters, records, start + row, state)
         slot, stretch = slots[row], stretches[row]
         for kind in range(STATISTICS if stretch >= 0 else 0):
-            for j in range(0, state.shape[1], LANES):
-                value = load(state, (kind, j))
+            for j in range(0, statistics.shape[2], LANES):
+                value = load(statistics, (row, kind, j))
                 store(extremes, (LOW, stretch, kind, j), minimum(load(extremes, (LOW, stretch, kind, j)), value))
                 store(extremes, (HIGH, stretch, kind, j), maximum(load(extremes, (HIGH, stretch, kind, j)), value))
                 if slot >= 0:

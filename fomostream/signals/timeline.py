@@ -1,47 +1,53 @@
 """A stream's numbers in time order, and the time evidence of the records that come next."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled
-from fomostream.compiled.lanes import padded
+from fomostream.compiled.compiler import compiled, in_place, inlined
+from fomostream.compiled.lanes import aligned, padded
+from fomostream.compiled.pinned import Pins, alone, joined, pin, run_end
 from fomostream.evidence import CONSTANT_SCALE, SMALLEST, STATISTICS, Statistic
-from fomostream.signals import matching
-from fomostream.signals.filters import Series, follow
+from fomostream.signals.filters import Filters, Series, follow
 from fomostream.signals.fitting import evenly, fit_filters, replay
-from fomostream.signals.matching import BARRED, DISTANCES, MATCHES, NEAREST_LAG, SETTLING, TILE, Past
-from fomostream.signals.scales import BULK, SAMPLE_ROWS, fit_scales, wander
+from fomostream.signals.matcher import Matcher
+from fomostream.signals.matching import Past, match
+from fomostream.signals.scales import SAMPLE_ROWS, fit_scales, wander
 
 # With fewer context rows, a stream is scored as a table.
 FEWEST_ROWS = 48
 # Standard deviations beyond which all values are alike here. The table evidence still tells them apart.
 REACH = 1000.0
-# The most records between refreshes. A refresh costs about as much as scoring them does.
-REFRESH_EVERY = 1024
 # The squares of tiny numbers vanish, so they are also summed at this many times their size.
 MAGNIFIED = 2.0**700
 
-
-def refresh_interval(age: int) -> int:
-    """For how many records a context serves. That of a young stream changes fast, and is cheap to make again."""
-    return min(max(age // 4, 32), REFRESH_EVERY)
+_NO_CALENDAR = np.zeros((0, 0), np.float32)
 
 
-class Cursor(NamedTuple):
-    """All that carries over from one record to the next. It is never changed in place."""
+class Record(NamedTuple):
+    """Where a timeline's numbers go."""
 
-    position: int
-    state: np.ndarray  # of the filters
-    profile: np.ndarray  # of the matches
+    centre: np.ndarray
+    spread: np.ndarray
+    z: np.ndarray  # (rows, d), in standard deviations of the context
+    end: np.ndarray  # (1,): the row of the next record
+    past: Past
+
+
+class Track(NamedTuple):
+    """What follows them."""
+
+    filters: Filters
+    state: np.ndarray
+    room: np.ndarray  # how far each column may have wandered
 
 
 class Trace(NamedTuple):
-    """What the past says of some consecutive records."""
+    """What the past says of some records."""
 
     statistics: np.ndarray  # (records, STATISTICS, padded columns)
     matches: np.ndarray  # (records, MATCHES)
-    cursor: Cursor
 
 
 class Timeline:
@@ -60,82 +66,130 @@ class Timeline:
         # A column that has not shown its range must not decide the matches.
         sample = np.nan_to_num((numbers[evenly(members, SAMPLE_ROWS)] - self.centre) / self.spread).T
         further = wander(sample, len(members))
-        self._room = 2 * further * self.spread
+        room = 2 * further * self.spread
         self.spread *= 1 + further / 2
-        self._lags = -(-reach // TILE) * TILE
-        widths = padded(self.d), 0 if usual is None else padded(self.d), MATCHES
-        self._series = Series(*(np.zeros((0, width), np.float32) for width in widths))
-        self._past = Past(
-            np.zeros((self.d, self._lags + NEAREST_LAG), np.float32), np.full((2, self._lags + NEAREST_LAG), BARRED)
-        )
-        self._write(numbers, usual, 0)
-        self._mirror_start(size)
-        self._match_again(matches, members)
-        profile = matching.new_profile(self._lags)
-        matching.match(self._past, profile, max(size - SETTLING, 0), size)
-        self._series.matches[:size] = np.nan_to_num(matches, nan=1)
-        so_far = Series(*(array[:size] for array in self._series))
-        self.filters = fit_filters(so_far, self.d, members)
-        self.scales, self.traits, state = fit_scales(self.filters, so_far, self.d, members)
-        self.start = Cursor(size, state, profile)
-
-    def follow(self, numbers: np.ndarray, cursor: Cursor, usual: np.ndarray | None = None) -> Trace:
-        """Take `numbers` as the records at `cursor`. They overwrite whatever was followed from there before."""
-        start, stop = cursor.position, cursor.position + len(numbers)
-        self._write(numbers, usual, start)
-        state, profile = cursor.state.copy(), cursor.profile.copy()
-        self._series.matches[start:stop] = matches = matching.match(self._past, profile, start, stop)
-        statistics = np.empty((len(numbers), STATISTICS, state.shape[1]), np.float32)
-        follow(self.filters, self._series, start, stop, state, np.arange(len(numbers)), statistics)
-        return Trace(statistics, matches, Cursor(stop, state, profile))
+        self.matcher, self._z, self._end = Matcher(self.d, reach), aligned(0, self.d), np.zeros(1, np.int64)
+        self._resize(size)
+        usual = _write(self.pins, alone(size), numbers, usual)
+        self.matcher.begin(matches, members)
+        self._end[0] = size
+        self._series: Series | None = Series(self._z, usual, np.nan_to_num(matches, nan=1), 0)
+        self.filters = fit_filters(self._series, members)
+        self.scales, self.traits, state = fit_scales(self.filters, self._series, members)
+        self.track = pin(Track(self.filters, state, room))
+        # All that carries over from one record to the next.
+        self.moving = [state, self._end, self.matcher.past.profile, self.matcher.past.end]
 
     def replay(self, rows: np.ndarray) -> np.ndarray:
-        """The statistics of some records that have passed, in order."""
+        """The statistics of some of the records that it was fitted to, in order. Not after `forget`."""
+        assert self._series is not None
         return replay(self.filters, self._series, rows, STATISTICS)
 
-    def discount_drift(self, features: np.ndarray, statistics: np.ndarray) -> None:
-        """Take off `features` how far each column has left its usual band, as far as it could have by wandering."""
-        _discount_drift(features, statistics, self.filters.bands[1], self.spread, self._room)
+    def reserve(self, count: int) -> None:
+        """Have room for that many more records."""
+        if self._end[0] + count > len(self._z):
+            self._resize(count + len(self._z) // 4)
 
-    def sharpness(self, statistics: list[Statistic]) -> np.ndarray:
-        """(statistics, d): the higher, the less each usually varies."""
-        return self.scales.per_unit[BULK].sum(axis=0)[statistics, : self.d]
+    def forget(self, ahead: int) -> None:
+        """Keep only what the next records can look back at, and room for so many."""
+        self._series = None
+        self._resize(ahead, max(self.matcher.reach, 3 * self.filters.period))
 
-    def _write(self, numbers: np.ndarray, usual: np.ndarray | None, start: int) -> None:
-        if (lacking := start + len(numbers) - len(self._series.z)) > 0:
-            self._grow(lacking + len(self._series.z) // 4 + len(numbers) // 4)
-        padding = self._lags + NEAREST_LAG
-        _standardise(numbers, self.centre, self.spread, start, self._series.z, self._past.columns, padding)
-        if usual is not None:
-            self._series.usual[start : start + len(usual), : self.d] = (usual - self.centre) / self.spread
+    def skip(self, numbers: np.ndarray, usual: np.ndarray | None, matches: np.ndarray, settle: bool) -> None:
+        """Move past records whose matches are known. It is far quicker if the profile may `settle` afresh."""
+        usual = _write(self.pins, owners := alone(len(numbers)), numbers, usual)
+        if settle:
+            self.matcher.skip(len(numbers))
+        else:
+            match(self.matcher.pins, owners)
+        _filter(self.pins, self.track, owners, usual, matches, np.empty((0, 0)))
 
-    def _mirror_start(self, size: int) -> None:
-        """Zeros before the first record would match a noisy stream better than any real stretch does."""
-        columns, padding = self._past.columns, self._lags + NEAREST_LAG
-        length = min(SETTLING, padding)
-        columns[:, padding - length : padding] = columns[:, padding + np.arange(length)[::-1] % size]
+    def _resize(self, ahead: int, history: int | None = None) -> None:
+        kept = self._z[: self._end[0]][-history if history else 0 :]
+        self._z, self._end[0] = aligned(len(kept) + ahead, self.d), len(kept)
+        self._z[: len(kept)] = kept
+        self.matcher.resize(ahead, forget=history is not None)
+        self.pins = pin(Record(self.centre, self.spread, self._z, self._end, self.matcher.past))
 
-    def _match_again(self, matches: np.ndarray, members: np.ndarray) -> None:
-        """Fill in `matches` about as they would have been on arrival, against a context that grows by refreshes."""
-        barred = self._past.barred[0, self._lags + NEAREST_LAG :]
-        if len(unmatched := np.flatnonzero(np.isnan(matches[members[0] :, 0])) + members[0]):
-            start, profile = max(unmatched[0] - SETTLING, 0), matching.new_profile(self._lags)
-            while start <= unmatched[-1]:
-                stop = min(start + refresh_interval(start), unmatched[-1] + 1)
-                barred[members[members < start]] = 0
-                wanted = unmatched[(unmatched >= start) & (unmatched < stop)]
-                matches[wanted] = matching.match(self._past, profile, start, stop)[wanted - start]
-                start = stop
-            # The stream's very first records have too little to match, so they take after the next ones.
-            first = min(2 * NEAREST_LAG, len(matches) - NEAREST_LAG // 4)
-            later = matches[first : first + 2 * NEAREST_LAG, :DISTANCES]
-            matches[unmatched[unmatched < first], :DISTANCES] = np.median(np.nan_to_num(later, nan=1), axis=0)
-        barred[members] = 0
 
-    def _grow(self, rows: int) -> None:
-        self._series = Series(*(np.r_[each, np.zeros((rows, each.shape[1]), np.float32)] for each in self._series))
-        more = np.zeros((self.d, rows), np.float32), np.repeat(np.array([[BARRED], [0]], np.float32), rows, axis=1)
-        self._past = Past(*(np.concatenate(pair, axis=1) for pair in zip(self._past, more, strict=True)))
+def trace(
+    timelines: Sequence[Timeline],
+    owners: np.ndarray,
+    numbers: np.ndarray,
+    usual: np.ndarray | None,
+    features: np.ndarray,
+) -> Trace:
+    """Take `numbers` as the next records of their owners, which must have room for them.
+
+    This takes off `features` how far each column has left its usual band, as far as it could have by wandering.
+    """
+    records = joined([timeline.pins for timeline in timelines])
+    usual = _write(records, owners, numbers, usual)
+    matches = match(joined([timeline.matcher.pins for timeline in timelines]), owners)
+    tracks = joined([timeline.track for timeline in timelines])
+    return Trace(_filter(records, tracks, owners, usual, matches, features), matches)
+
+
+def _write(records: Pins, owners: np.ndarray, numbers: np.ndarray, usual: np.ndarray | None) -> np.ndarray:
+    """Return `usual` in the same units."""
+    _standardise(records, owners, numbers)
+    if usual is None:
+        return _NO_CALENDAR
+    standard = np.zeros((len(usual), padded(usual.shape[1])), np.float32)
+    _standardise_usual(records, owners, usual, standard)
+    return standard
+
+
+@in_place
+def _standardise(records: Pins, owners: np.ndarray, numbers: np.ndarray) -> None:
+    """A missing cell repeats the last value."""
+    ahead = 0
+    for row in range(len(owners)):
+        centre, spread, z, end, past = records[owners[row]]
+        ahead = ahead + 1 if row and owners[row] == owners[row - 1] else 0
+        t, place, length = end[0] + ahead, past.end[0] + ahead, 0.0
+        for j in range(len(centre)):
+            value = (numbers[row, j] - centre[j]) / spread[j]
+            z[t, j] = z[max(t - 1, 0), j] if np.isnan(value) else min(max(value, -REACH), REACH)
+            past.columns[j, place] = z[t, j]
+            length += np.float64(z[t, j]) ** 2
+        past.columns[len(centre), place] = length
+
+
+@in_place
+def _standardise_usual(records: Pins, owners: np.ndarray, usual: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(owners)):
+        record = records[owners[row]]
+        for j in range(usual.shape[1]):
+            out[row, j] = (usual[row, j] - record.centre[j]) / record.spread[j]
+
+
+@compiled
+def _filter(
+    records: Pins, tracks: Pins, owners: np.ndarray, usual: np.ndarray, matches: np.ndarray, features: np.ndarray
+) -> np.ndarray:
+    """The statistics, for as many records as have `features`: all or none."""
+    statistics = np.empty((len(features), STATISTICS, tracks[0].state.shape[1]), np.float32)
+    slots, start = np.empty(len(owners), np.int64), 0
+    for row in range(len(owners)):
+        slots[row] = row if len(features) else -1
+    while start < len(owners):
+        record, track, stop = records[owners[start]], tracks[owners[start]], run_end(owners, start, len(owners))
+        series = Series(record.z, usual, matches, record.end[0] - start)
+        follow(track.filters, series, record.end[0], track.state, slots[start:stop], statistics)
+        record.end[0] += stop - start
+        for row in range(start, min(stop, len(features))):
+            _discount_drift(features[row], statistics[row, Statistic.LEVEL_16.value], record.spread, track)
+        start = stop
+    return statistics
+
+
+@inlined
+def _discount_drift(features: np.ndarray, levels: np.ndarray, spread: np.ndarray, track: Track) -> None:
+    bands, room = track.filters.bands, track.room
+    for j in range(len(room)):
+        off = spread[j] * (levels[j] - min(max(levels[j], bands[1, 0, j]), bands[1, 1, j]))
+        features[j] -= min(max(off, -room[j]), room[j])
 
 
 @compiled
@@ -158,33 +212,3 @@ def _standard_units(numbers: np.ndarray, members: np.ndarray) -> tuple[np.ndarra
         spread = np.sqrt(max(total / max(counts[j], 1) - (mean * unit) ** 2, 0)) / unit
         squares[j] = spread if spread > 0 else CONSTANT_SCALE * (abs(origin[j]) if abs(origin[j]) > SMALLEST else 1)
     return origin, squares
-
-
-@compiled
-def _discount_drift(
-    features: np.ndarray, statistics: np.ndarray, band: np.ndarray, spread: np.ndarray, room: np.ndarray
-) -> None:
-    for row in range(len(features)):
-        for j in range(len(room)):
-            level = statistics[row, Statistic.LEVEL_16, j]
-            off = spread[j] * (level - min(max(level, band[0, j]), band[1, j]))
-            features[row, j] -= min(max(off, -room[j]), room[j])
-
-
-@compiled
-def _standardise(
-    numbers: np.ndarray,
-    centre: np.ndarray,
-    spread: np.ndarray,
-    start: int,
-    z: np.ndarray,
-    columns: np.ndarray,
-    padding: int,
-) -> None:
-    """A missing cell repeats the last value."""
-    for t in range(start, start + len(numbers)):
-        for j in range(len(centre)):
-            value = (numbers[t - start, j] - centre[j]) / spread[j]
-            z[t, j] = columns[j, padding + t] = (
-                z[max(t - 1, 0), j] if np.isnan(value) else min(max(value, -REACH), REACH)
-            )

@@ -26,7 +26,7 @@ def dump_engine(engine: Engine) -> tuple[dict[str, Any], Arrays]:
         "labels": list(reservoir.labels.items()),
         "newcomers": reservoir.newcomers,
         "huge": reservoir.huge,
-        "marks": {"next_refresh": reservoir.next_refresh, "fitted": reservoir.fitted},
+        "marks": {name: getattr(reservoir, name) for name in Reservoir.MARKS},
         "fitted_verdicts": verdicts.fitted,
         "timing": vars(reservoir.timing) | {"profile": profile.names},
         "model": engine.model.checkpoint.fingerprint,

@@ -5,12 +5,15 @@ in it, and a nightly job or a weekend may not be. So what the calendar expects b
 Taking all of it off does worse on real streams: each day's own level then looks like a fault.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.schema.cells import is_number
-from fomostream.signals.calendar import Calendar
+from fomostream.compiled.compiler import compiled
+from fomostream.compiled.pinned import Pins, joined, pin, run_end
+from fomostream.schema.cells import LARGEST
+from fomostream.signals.calendar import Almanac, Calendar, usual
 from fomostream.signals.fitting import evenly
 from fomostream.stream.reservoir import Reservoir
 
@@ -28,23 +31,50 @@ class Adjusted(NamedTuple):
     seasons: np.ndarray | None = None  # and of the adjusted ones
 
 
+class Common(NamedTuple):
+    """What is common in a context, for each column that follows a calendar."""
+
+    almanac: Almanac
+    sources: np.ndarray  # where the column is in the raw rows
+    slots: np.ndarray  # and among the numeric ones
+    low: np.ndarray
+    high: np.ndarray
+    spread: np.ndarray
+
+
 class Adjustment:
     """Of those of the `numeric` columns that follow a calendar. `walls` are the times of the context's rows."""
 
     def __init__(self, reservoir: Reservoir, numeric: list[str], walls: np.ndarray) -> None:
-        timing = reservoir.timing
+        timing, self.d = reservoir.timing, len(numeric)
         seasonal = sorted(set(timing.seasonal) & set(numeric))
-        self.sources, self.slots = [reservoir.names[name] for name in seasonal], np.searchsorted(numeric, seasonal)
-        self.calendar = Calendar(timing.profile, np.searchsorted(timing.profile.names, seasonal).tolist())
-        usual, self.d = self.calendar.usual(evenly(walls, SAMPLED_TIMES)), len(numeric)
-        self.low, self.high = np.quantile(usual.value, [RARE, 1 - RARE], axis=0)
-        self.spread = np.quantile(usual.spread, 1 - RARE, axis=0)
+        almanac = Calendar(timing.profile, np.searchsorted(timing.profile.names, seasonal).tolist()).almanac
+        value, spread = usual(almanac, evenly(walls, SAMPLED_TIMES))
+        limits = *np.quantile(value, [RARE, 1 - RARE], axis=0).copy("C"), np.quantile(spread, 1 - RARE, axis=0)
+        sources = np.array([reservoir.names[name] for name in seasonal])
+        self.pins = pin(Common(almanac, sources, np.searchsorted(numeric, seasonal), *limits))
 
-    def apply(self, measured: np.ndarray, walls: np.ndarray) -> Adjusted:
-        (value, spread), rows, cells = self.calendar.usual(walls), measured.copy(), measured[:, self.sources]
-        usual, seasons = np.full((2, len(rows), self.d), np.nan)
-        usual[:, self.slots], seasons[:, self.slots] = value, (common := value.clip(self.low, self.high))
-        # At a time when days differ more than they commonly do, a departure counts for less.
-        departures = (cells - value) / np.maximum(spread / self.spread, 1) ** ROOM
-        rows[:, self.sources] = np.where(is_number(cells), common + departures, cells)
-        return Adjusted(rows, usual, seasons)
+
+def adjust(adjustments: Sequence[Adjustment], owners: np.ndarray, measured: np.ndarray, walls: np.ndarray) -> Adjusted:
+    adjusted = Adjusted(measured.copy(), *np.full((2, len(measured), adjustments[0].d), np.nan))
+    _adjust(joined([each.pins for each in adjustments]), owners, walls, *adjusted)
+    return adjusted
+
+
+@compiled
+def _adjust(
+    commons: Pins, owners: np.ndarray, walls: np.ndarray, rows: np.ndarray, values: np.ndarray, seasons: np.ndarray
+) -> None:
+    start = 0
+    while start < len(owners):
+        common, stop = commons[owners[start]], run_end(owners, start, len(owners))
+        expected = usual(common.almanac, walls[start:stop])
+        for row in range(start, stop):
+            for j, source in enumerate(common.sources):
+                value, spread, slot = expected[0, row - start, j], expected[1, row - start, j], common.slots[j]
+                values[row, slot], seasons[row, slot] = value, min(max(value, common.low[j]), common.high[j])
+                if rows[row, source] <= LARGEST:
+                    # At a time when days differ more than they commonly do, a departure counts for less.
+                    room = max(spread / common.spread[j], 1) ** ROOM
+                    rows[row, source] = seasons[row, slot] + (rows[row, source] - value) / room
+        start = stop

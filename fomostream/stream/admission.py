@@ -44,9 +44,9 @@ def review(reservoir: Reservoir, outage: np.ndarray) -> list[np.ndarray]:
     return ended
 
 
-def is_steady(reservoir: Reservoir) -> bool:
-    """Whether the records that wait hold no episode, and are unusual no more than twice as often as they should be."""
-    waiting = reservoir.where(Status.WAITING)
+def is_calm(reservoir: Reservoir, latest: int) -> bool:
+    """Whether the `latest` records hold no episode, and are unusual at most twice as often as they should be."""
+    waiting = reservoir.where(Status.WAITING)[-latest - WAIT :]
     if len(reservoir.where(Status.QUARANTINED)) or _in_episode(reservoir, waiting).any():
         return False
     return bool(np.mean(reservoir.p_values[waiting] < DRIFT_LEVEL) < 2 * DRIFT_LEVEL)
@@ -85,7 +85,9 @@ def held_back(reservoir: Reservoir) -> int:
 def _in_episode(reservoir: Reservoir, places: np.ndarray) -> np.ndarray:
     if not len(places):
         return np.zeros(0, bool)
-    start, suspicious = max(places[0] - WAIT, 0), min(FLAGGABLE, SUSPICIOUS_RECORDS / reservoir.size)
+    # However long a steady stream has waited, its p-values are only as fine as its calibration.
+    known = min(reservoir.size, reservoir.fitted + reservoir.fitted // 4 + CALM)
+    start, suspicious = max(places[0] - WAIT, 0), min(FLAGGABLE, SUSPICIOUS_RECORDS / known)
     surprise = np.log(suspicious / reservoir.p_values[start : reservoir.size]).clip(0)
     return np.convolve(surprise, np.ones(2 * WAIT + 1))[places - start + WAIT] >= EPISODE_SURPRISE
 

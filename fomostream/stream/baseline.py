@@ -1,30 +1,34 @@
 """All that a stream is scored by from one refresh to the next: a record goes through these steps in this order."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
 
+from fomostream.compiled.pinned import alone, joined
 from fomostream.compiled.threads import single_threaded_blas
 from fomostream.model.scorer import Model
 from fomostream.settings import Settings
-from fomostream.signals.timeline import REFRESH_EVERY
+from fomostream.signals.matcher import REFRESH_EVERY
 from fomostream.stream import admission
-from fomostream.stream.calibration import Calibration, levelled, softplus
-from fomostream.stream.context import Context, Position, Reading
+from fomostream.stream.calibration import Calibration, calibrate, levelled, softplus
+from fomostream.stream.context import Context
 from fomostream.stream.feedback import Feedback
 from fomostream.stream.overrides import Overrides
-from fomostream.stream.reservoir import Reservoir, Status
+from fomostream.stream.reading import Reading, read, rows_per_pass
+from fomostream.stream.reservoir import Arrivals, Reservoir, Status
 from fomostream.stream.verdicts import Verdicts
 
 
 class Assessment(NamedTuple):
-    """Some consecutive records, scored but not yet learned. Scores and p-values are NaN for those in warm-up."""
+    """Some records, scored but not yet learned. Scores and p-values are NaN for those in warm-up."""
 
     scores: np.ndarray
     p_values: np.ndarray
     reading: Reading
-    dismissed: np.ndarray | None = None  # which would have been unusual but for a verdict
+    dismissed: np.ndarray | None  # which would have been unusual but for a verdict
+    arrivals: Arrivals
 
 
 class Baseline:
@@ -46,18 +50,23 @@ class Baseline:
                 reservoir.logits[unscored] = self.context.reread(unscored)
             self._calibrate()
 
-    def assess(self, rows: np.ndarray, position: Position) -> Assessment:
-        reading = self.context.read(rows, position)
-        logits = self.overrides.apply(reading.logits, reading.measured.rows, reading.novel, self.calibration)
-        scores, p_values = softplus(logits), self.calibration.p_values(logits)
-        timing, times, warmup = self.reservoir.timing, reading.measured.times, self.settings.warmup
-        if timing.warming and isinstance(warmup, timedelta):
-            early = slice(None) if times is None else timing.in_warm_up(times.now, warmup)
-            scores[early] = p_values[early] = np.nan
-        if not self.feedback:
-            return Assessment(scores, p_values, reading)
-        dismissed = (logits < reading.logits) & (self.calibration.p_values(reading.logits) <= admission.FLAGGABLE)
-        return Assessment(scores, p_values, reading, dismissed)
+    def catch_up(self) -> None:
+        """Move past the reservoir's rows that came after the context was made. What they scored on arrival stands."""
+        reservoir, since = self.reservoir, slice(self.reservoir.fitted, self.reservoir.size)
+        known = reservoir.matches[since, 0] if self.context.timeline else reservoir.logits[since]
+        if not np.isnan(known).any():
+            for start, stop, settle in (since.start, reservoir.served, True), (reservoir.served, since.stop, False):
+                if start < stop:
+                    self.context.skip(reservoir.values[start:stop], reservoir.matches[start:stop], settle)
+            return
+        # Another model scored them, so only their p-values stand.
+        self.context.reserve(since.stop - since.start)
+        for start in range(since.start, since.stop, count := rows_per_pass(len(reservoir.names))):
+            part = slice(start, min(start + count, since.stop))
+            now = assess([self], alone(part.stop - start), reservoir.values[part]).arrivals
+            then = reservoir.p_values[part]
+            reservoir.note_arrivals(part, now._replace(p_values=np.where(np.isnan(then), now.p_values, then)))
+        reservoir.served = reservoir.fitted
 
     def like_faults(self, places: np.ndarray) -> np.ndarray:
         """Whether each of these rows of the reservoir is like a confirmed fault."""
@@ -75,7 +84,8 @@ class Baseline:
         with single_threaded_blas():
             earlier = Context(reservoir, places[0], self.settings, self.model)
             if earlier.timeline:
-                logits = earlier.read(reservoir.rows[places[0] :], earlier.start).logits
+                earlier.reserve(len(later := reservoir.rows[places[0] :]))
+                logits = read([earlier], alone(len(later)), later).logits
                 reservoir.logits[places] = logits[places - places[0]]
                 self._calibrate()
 
@@ -91,3 +101,35 @@ class Baseline:
         if self.feedback:
             logits = self.overrides.boosted(logits, self._measured(normal))
         self.calibration = Calibration(logits, admission.held_back(reservoir), self.context.usual_logit)
+
+
+def assess(baselines: Sequence[Baseline], owners: np.ndarray, rows: np.ndarray) -> Assessment:
+    """Take `rows` as the next records of their owners. All or none of those have verdicts, or are in warm-up."""
+    first, reading = baselines[0], read([baseline.context for baseline in baselines], owners, rows)
+    logits = kept = reading.logits
+    if first.feedback or np.count_nonzero(reading.novel):
+        logits = logits.copy()
+        for owner in np.unique(owners if first.feedback else owners[reading.novel]):
+            own, at = baselines[owner], _span(owners, owner)
+            logits[at] = own.overrides.apply(logits[at], reading.measured.rows[at], reading.novel[at], own.calibration)
+    calibrations, dismissed = joined([baseline.calibration.pins for baseline in baselines]), None
+    scores = softplus(logits)
+    p_values = kept_p_values = calibrate(calibrations, owners, logits)
+    if first.reservoir.timing.warming and isinstance(warmup := first.settings.warmup, timedelta):
+        early = np.ones(len(rows), bool)
+        if times := reading.measured.times:
+            for owner, own in enumerate(baselines):
+                at = _span(owners, owner)
+                early[at] = own.reservoir.timing.in_warm_up(times.now[at], warmup)
+        kept_p_values = np.where(early, 1, p_values)
+        scores[early] = p_values[early] = np.nan
+    if first.feedback:
+        dismissed = (logits < reading.logits) & (calibrate(calibrations, owners, reading.logits) <= admission.FLAGGABLE)
+        # Their high logits would make every other fault look ordinary.
+        kept = np.where(dismissed, np.array([each.context.usual_logit for each in baselines])[owners], kept)
+    arrivals = Arrivals(kept, kept_p_values, reading.trace.matches if reading.trace else None)
+    return Assessment(scores, p_values, reading, dismissed, arrivals)
+
+
+def _span(owners: np.ndarray, owner: int) -> slice:
+    return slice(*owners.searchsorted([owner, owner + 1]))

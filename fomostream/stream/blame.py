@@ -1,21 +1,21 @@
 """Put an outlier down to the user's own columns."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fomostream.evidence import STATISTICS
+from fomostream.compiled.pinned import joined
 from fomostream.evidence import Statistic as S
 from fomostream.model.kernels.explain import explain
-from fomostream.schema.cells import as_given
-from fomostream.schema.features import Features, category_values
+from fomostream.schema.cells import LARGEST, as_given
+from fomostream.schema.features import Features, category_values, tabulate
 from fomostream.schema.roles import Role
-from fomostream.signals.scales import tails_out
-from fomostream.signals.timeline import Timeline
-from fomostream.stream.context import Context, Reading
+from fomostream.signals.scales import BULK, Scales, tails_out
+from fomostream.stream.context import Context
+from fomostream.stream.reading import Reading
 from fomostream.stream.results import Cause, Measure, Symptom
 
 MOST_NAMED = 3
@@ -86,14 +86,24 @@ class Blame:
         ]
 
 
-def blame(context: Context, reading: Reading, chosen: np.ndarray) -> Blame:
-    """For the `chosen` of the rows that were read."""
-    features, (measured, times, _), (rows, usual, _) = context.features, reading.measured, reading.adjusted
-    rows = rows[chosen]
-    amounts, wanted = explain(context.scorer.geometry, features.table(rows).features)
-    numbers = _blame_numbers(features, rows, amounts, wanted)
-    if context.timeline and reading.trace:
-        numbers = _with_the_past(numbers, context.timeline, reading.trace.statistics[chosen])
+def blame(contexts: Sequence[Context], owners: np.ndarray, reading: Reading, chosen: np.ndarray) -> Blame:
+    """For the `chosen` of the rows that were read. `owners` has the context of each of those."""
+
+    def each(parts: Iterable[Any]) -> np.ndarray:
+        """From one for each context, one for each row."""
+        stacked = np.array(list(parts))
+        return stacked[owners] if len(stacked) > 1 else stacked
+
+    (measured, times), (rows, usual, _) = reading.measured, reading.adjusted
+    rows, all_features = rows[chosen], [context.features for context in contexts]
+    features, table = all_features[0], tabulate(all_features, owners, rows).features
+    amounts, wanted = explain(joined([context.scorer.pins for context in contexts]), owners, table)
+    numbers = _blame_numbers(features, rows, table, amounts, wanted)
+    if reading.trace:
+        timelines = [context.timeline for context in contexts if context.timeline]
+        scales = Scales(*map(each, zip(*(timeline.scales for timeline in timelines), strict=True)))
+        units = each((timeline.centre, timeline.spread) for timeline in timelines)
+        numbers = _with_the_past(numbers, scales, units[:, 0], units[:, 1], reading.trace.statistics[chosen])
     seen, expected = features.numbers(measured[chosen]), numbers.expected
     if usual is not None and times:
         # The calendar speaks unless the value is much nearer to it than to the other guess.
@@ -102,34 +112,50 @@ def blame(context: Context, reading: Reading, chosen: np.ndarray) -> Blame:
         expected = np.where(by_calendar, usual[chosen], expected)
         numbers.walls[:] = np.where(by_calendar, times.wall[chosen, None], np.nan)
     seen = measured[chosen][:, features.sources]
-    parts = [
-        numbers._replace(seen=seen, expected=features.possible(expected, seen)),
-        *_blame_categories(features, rows, amounts, wanted),
-    ]
+    expected = _possible(expected, seen, *each((own.low, own.high, own.whole) for own in all_features).swapaxes(0, 1))
+    finding = numbers._replace(seen=seen, expected=expected)
+    if features.categories:
+        parts = [
+            _blame_categories(own, rows[owners == owner], amounts[owners == owner], wanted[owners == owner])
+            for owner, own in enumerate(all_features)
+        ]
+        finding = Finding(*(np.c_[left, np.concatenate(right)] for left, *right in zip(finding, *parts, strict=True)))
     names = features.numeric + [category.name for category in features.categories]
     gain = Measure.GAIN_A_SECOND if times else Measure.GAIN_A_RECORD
-    measures = [gain if context.roles[name] is Role.RATE else Measure.CELL for name in names]
-    return Blame(names, Finding(*(np.column_stack(arrays) for arrays in zip(*parts, strict=True))), measures)
+    return Blame(names, finding, [gain if contexts[0].roles[name] is Role.RATE else Measure.CELL for name in names])
 
 
-def _blame_numbers(features: Features, rows: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> Finding:
+def _blame_numbers(
+    features: Features, rows: np.ndarray, table: np.ndarray, amounts: np.ndarray, wanted: np.ndarray
+) -> Finding:
     d, absent = len(features.numeric), np.isnan(features.numbers(rows))
     for_gaps = np.where(features.missing_slots >= 0, amounts[:, features.missing_slots], NOVEL_BLAME * absent)
-    expected = np.where(absent, features.fill, wanted[:, :d])
+    expected = np.where(absent, table[:, :d], wanted[:, :d])
     return Finding.of_values(amounts[:, :d] + for_gaps, rows[:, features.sources], expected)
 
 
-def _with_the_past(table: Finding, timeline: Timeline, statistics: np.ndarray) -> Finding:
+def _possible(
+    expected: np.ndarray, seen: np.ndarray, least: np.ndarray, most: np.ndarray, whole: np.ndarray
+) -> np.ndarray:
+    """The nearest values that could be recorded: a count is whole, and not negative."""
+    expected = np.where(whole, expected.round(), expected)
+    # A column that is on the move can be expected past its range, where its value is too.
+    low, high = np.fmin(least, seen), np.where(seen <= LARGEST, np.fmax(most, seen), most)
+    return expected.clip(np.where(least >= 0, low.clip(0), low), high) + 0.0
+
+
+def _with_the_past(
+    table: Finding, scales: Scales, centre: np.ndarray, spread: np.ndarray, statistics: np.ndarray
+) -> Finding:
     """Add the blame of each column's worst statistic. Where that is the larger, it also says what is wrong."""
-    out = tails_out(timeline.scales, statistics)[:, :STATISTICS, : timeline.d]
+    d = centre.shape[1]
+    out, sharpness = tails_out(scales, statistics)[..., :d], scales.per_unit[:, BULK].sum(axis=1)[:, ERRORS, :d]
     errors, lately = np.abs(out[:, ERRORS]), out[:, list(SYMPTOMS)]
     by_error, by_symptom = TAIL_BLAME * errors.max(axis=1) ** 2, TAIL_BLAME * np.abs(lately).max(axis=1) ** 2
     # The best guess comes from the error that is usually the least.
-    best = np.argmax(
-        np.where(errors >= 0.5 * errors.max(axis=1, keepdims=True), timeline.sharpness(ERRORS), -1), axis=1
-    )
-    error = np.take_along_axis(statistics[:, ERRORS, : timeline.d], best[:, None], 1)[:, 0]
-    guess = timeline.centre + timeline.spread * (statistics[:, S.LEVEL, : timeline.d] - error)
+    best = np.argmax(np.where(errors >= 0.5 * errors.max(axis=1, keepdims=True), sharpness, -1), axis=1)
+    error = np.take_along_axis(statistics[:, ERRORS, :d], best[:, None], 1)[:, 0]
+    guess = centre + spread * (statistics[:, S.LEVEL, :d] - error)
     worst = np.abs(lately).argmax(axis=1)
     symptoms = _SYMPTOMS[worst, (np.take_along_axis(lately, worst[:, None], 1)[:, 0] > 0).astype(int)]
     lasting = by_symptom > np.maximum(table.amounts, by_error)
@@ -141,7 +167,7 @@ def _with_the_past(table: Finding, timeline: Timeline, statistics: np.ndarray) -
     )
 
 
-def _blame_categories(features: Features, rows: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> list[Finding]:
+def _blame_categories(features: Features, rows: np.ndarray, amounts: np.ndarray, wanted: np.ndarray) -> Finding:
     parts = []
     for _, source, known, slots in features.categories:
         seen = rows[:, source]
@@ -151,4 +177,4 @@ def _blame_categories(features: Features, rows: np.ndarray, amounts: np.ndarray,
         expected = known[others.argmax(axis=1)]
         total = amounts[:, slots].sum(axis=1) + NOVEL_BLAME * ~matches.any(axis=1)
         parts.append(Finding.of_values(total, seen, np.where(expected == -np.inf, np.nan, expected)))
-    return parts
+    return Finding(*map(np.column_stack, zip(*parts, strict=True)))

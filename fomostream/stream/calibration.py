@@ -3,6 +3,7 @@
 import numpy as np
 
 from fomostream.compiled.compiler import compiled
+from fomostream.compiled.pinned import Pins, alone, pin
 
 # Above this many top logits, counting is too coarse, and a fitted tail takes over.
 ANCHOR = 4
@@ -34,15 +35,16 @@ class Calibration:
         # A series goes high in clusters. It knows its tail only as well as their number tells, and a whole one may be
         # next.
         shape = min(int(clusters), len(excess))
-        self.parameters = ordered, held_back + len(excess) / shape - 1, usual, float(shape), scale
+        self.lowest, missing = float(ordered[0]), float(held_back + len(excess) / shape - 1)
+        self.pins = pin((ordered, missing, usual, float(shape), scale))
 
     def p_values(self, logits: np.ndarray) -> np.ndarray:
-        return _p_values(*self.parameters, logits)
+        return calibrate(self.pins, alone(len(logits)), logits)
 
     def logit_at(self, p_value: float) -> float:
         """The least logit whose p-value is at most `p_value`."""
         # Three rounds of a grid search, after one to bracket it.
-        low, step = self.parameters[0][0], 1.0
+        low, step = self.lowest, 1.0
         while self.p_values(np.array([low + step]))[0] > max(p_value, 1e-300):
             step *= 4
         for _ in range(3):
@@ -58,18 +60,16 @@ def levelled(logits: np.ndarray, median: float) -> np.ndarray:
 
 
 @compiled
-def _p_values(
-    ordered: np.ndarray, held_back: float, usual: float, shape: float, scale: float, logits: np.ndarray
-) -> np.ndarray:
-    n, p_values = len(ordered), np.empty(len(logits))
-    anchor = max(n - ANCHOR, 0)
+def calibrate(calibrations: Pins, owners: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    p_values = np.empty(len(logits))
     for row in range(len(logits)):
-        logit = logits[row] - TIE
+        ordered, held_back, usual, shape, scale = calibrations[owners[row]]
+        n, anchor, logit = len(ordered), max(len(ordered) - ANCHOR, 0), logits[row] - TIE
         if logit > ordered[anchor]:
             rank = (n - anchor + held_back) * (1 + (logit - ordered[anchor]) / (scale * shape)) ** -shape
         else:
             rank = n + 1 + held_back - np.searchsorted(ordered, logit)
-        p_values[row] = max(rank / (n + 1 + held_back), USUAL_P_VALUE if logit <= usual else 1e-300)
+        p_values[row] = max(min(rank / (n + 1 + held_back), 1), USUAL_P_VALUE if logit <= usual else 1e-300)
     return p_values
 
 

@@ -3,27 +3,30 @@
 A record is scored against the baseline, and then waits in the reservoir for the next refresh.
 """
 
-from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Hashable
 from datetime import timedelta
+from functools import cached_property
 
 import numpy as np
 
+from fomostream.compiled.pinned import alone
 from fomostream.errors import InputError
 from fomostream.model.scorer import load_model
 from fomostream.schema.cells import Records
 from fomostream.schema.roles import Role
 from fomostream.settings import NONE, Settings, Span
-from fomostream.signals.timeline import REFRESH_EVERY
-from fomostream.stream.baseline import Assessment, Baseline
+from fomostream.stream import steady
+from fomostream.stream.baseline import Assessment, Baseline, assess
 from fomostream.stream.blame import Blame, blame
-from fomostream.stream.calibration import softplus
-from fomostream.stream.context import Context, Position
+from fomostream.stream.context import Context
 from fomostream.stream.newcomers import screen_columns
+from fomostream.stream.position import Position
+from fomostream.stream.reading import rows_per_pass
 from fomostream.stream.refresh import FEWEST_ROWS, Refresher
-from fomostream.stream.reservoir import HUGE_UNIT, Reservoir
+from fomostream.stream.reservoir import Reservoir
 from fomostream.stream.results import Results
-from fomostream.stream.verdicts import OUTLIER, UNKNOWN, Verdicts
+from fomostream.stream.rounds import Rounds
+from fomostream.stream.verdicts import Verdicts
 
 # A warm-up of some duration scores from this many records on, which show the clock, but keeps its scores to itself.
 CLOCKED_ROWS = 4
@@ -38,21 +41,33 @@ class Engine:
         self, settings: Settings, reservoir: Reservoir | None = None, verdicts: Verdicts | None = None
     ) -> None:
         self.settings, self.model = settings, load_model(settings.model, settings.device)
-        self.reservoir = reservoir = reservoir or _empty_reservoir(settings.warmup)
-        self.verdicts = verdicts or Verdicts()
-        # None in warm-up, which lasts until there is a column to score. The roles then say why there is none.
-        self.baseline: Baseline | None = None
-        self.roles: dict[str, Role] | None = None
-        self._refresher = Refresher(reservoir, self.verdicts, settings, self.model)
-        self._position: Position
-        self._adopted = 0
-        if reservoir.fitted:
-            self._resume()
+        self.reservoir, self.verdicts = reservoir or _empty_reservoir(settings.warmup), verdicts or Verdicts()
+        self._roles: dict[str, Role] | None = None
+        self._draft: steady.Draft | None = None
+        # Where the context stood before records that have been assessed, and may never be learned.
+        self._before: Position | None = None
+
+    @cached_property
+    def baseline(self) -> Baseline | None:
+        """None in warm-up, which lasts until there is a column to score. A restored key makes it when it is needed."""
+        return self._resume() if self.reservoir.fitted else None
+
+    @property
+    def roles(self) -> dict[str, Role] | None:
+        """As of the last refresh. With no baseline, they say why there is none."""
+        return self.baseline.context.roles if self.baseline else self._roles
 
     @property
     def context(self) -> Context | None:
         """None in warm-up."""
         return self.baseline.context if self.baseline else None
+
+    @property
+    def context_rows(self) -> int:
+        """0 in warm-up. Asking does not wake a restored key."""
+        if "baseline" in vars(self):
+            return len(self.context.members) if self.context else 0
+        return len(self.reservoir.members(self.settings.context_size, self.reservoir.fitted))
 
     @property
     def warming(self) -> bool:
@@ -70,70 +85,60 @@ class Engine:
                     "Name it with --time, or give a count of records"
                 )
 
-    def process(
-        self,
-        records: Records,
-        verdicts: np.ndarray | None = None,
-        with_reasons: bool = True,
-        suspects: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
-    ) -> Results:
-        """Score each record, then learn from it, and then from its verdict if it has one.
-
-        `suspects` picks, by their scores and p-values, the records whose causes are wanted though they be not flagged.
-        """
-        size = len(records.values)
-        results, start, self._adopted = Results.blank(size), 0, 0
-        judged = [] if verdicts is None else np.flatnonzero(verdicts != UNKNOWN)[::-1].tolist()
-        while start < size:
-            # A record with a verdict goes alone.
-            limit = max(judged[-1], start + 1) if judged else size
-            part = slice(start, min(start + self.reservoir.next_refresh - self.reservoir.size, limit))
-            segment, has_verdict = records.take(part), bool(judged) and judged[-1] == start
-            # One that is sent again for its verdict's sake is no part of the stream.
-            live = not (has_verdict and self.reservoir.has_had(segment))
-            if assessment := self.assess(segment):
-                self._fill(results, part, segment, assessment, with_reasons, suspects if live else None)
-            if live:
-                self.learn(segment, assessment)
-            if verdicts is not None and has_verdict:
-                self.take_verdicts(segment, verdicts[[judged.pop()]] == OUTLIER)
-            if self._adopted:
-                results.promotions[part.stop - 1], self._adopted = self._adopted, 0
-            start = part.stop
+    def process(self, records: Records, verdicts: np.ndarray | None = None, with_reasons: bool = True) -> Results:
+        """Score each record, then learn from it, and then from its verdict if it has one."""
+        results = Results.blank(size := len(records.values))
+        Rounds(records, verdicts, results, with_reasons).run([(self, np.arange(size))] if size else [])
         return results
 
+    def ready(self) -> tuple[Hashable, int]:
+        """Its shape, which it shares with the engines that it can be scored beside, and the records until a refresh."""
+        baseline, reservoir = self.baseline, self.reservoir
+        if self._before:
+            self._before.restore()
+            self._before = None
+        stages = baseline and (baseline.context.shape, bool(baseline.feedback), reservoir.timing.warming)
+        shape = stages, reservoir.in_order, bool(reservoir.fitted), *reservoir.huge
+        return shape, reservoir.next_refresh - reservoir.size
+
     def assess(self, records: Records) -> Assessment | None:
-        """Score records as the next in the stream, and change nothing. None in warm-up."""
-        return self.baseline.assess(self.reservoir.align(records), self._position) if self.baseline else None
+        """Score records as the next in the stream. Unless `learn` comes next, that changes nothing. None in warm-up."""
+        if (baseline := self._tentative(len(records.values))) is None:
+            return None
+        return assess([baseline], alone(len(records.values)), self.reservoir.align(records))
 
     def scores(self, records: Records) -> np.ndarray:
         """The same for any number of records, in passes that bound the memory. They are 0 in warm-up."""
-        scores, rows = np.zeros(len(records.values)), self.reservoir.align(records)
-        if self.baseline is None:
-            return scores
-        position = self._position
-        for start in range(0, len(rows), REFRESH_EVERY):
-            part = slice(start, start + REFRESH_EVERY)
-            scores[part], _, reading, _ = self.baseline.assess(rows[part], position)
-            position = reading.after
+        scores = np.zeros(len(records.values))
+        if baseline := self._tentative(len(scores)):
+            rows = self.reservoir.align(records)
+            for start in range(0, len(rows), count := rows_per_pass(rows.shape[1])):
+                part = rows[start : start + count]
+                scores[start : start + count] = assess([baseline], alone(len(part)), part).scores
         return np.fmax(scores, 0)
 
     def blame(self, assessment: Assessment, chosen: np.ndarray) -> Blame:
         """For the `chosen` of the records that `assessment` is of."""
         assert self.context is not None
-        return blame(self.context, assessment.reading, chosen)
+        return blame([self.context], alone(len(chosen)), assessment.reading, chosen)
 
-    def learn(self, records: Records, assessment: Assessment | None) -> None:
-        """Take in what was last assessed. The records must not run past the next refresh; one never does."""
+    def learn(self, records: Records, assessment: Assessment | None) -> int:
+        """Take in the record that was last assessed. Return what `refresh_if_due` does."""
+        self._before = None
         place = self.reservoir.append(screen_columns(records, self.reservoir, self.settings))
         if assessment:
-            self.reservoir.p_values[place] = np.fmin(assessment.p_values, 1)
-            self._keep(place, assessment)
-        if self.reservoir.size == self.reservoir.next_refresh:
-            if self.baseline is None:
-                self._use(self._refresher.first(screen=True))
-            elif not self._refresher.postpone(self.baseline):
-                self._refresh(self.baseline)
+            self.reservoir.note_arrivals(place, assessment.arrivals)
+        return self.refresh_if_due()
+
+    def refresh_if_due(self) -> int:
+        """Return how many records have just become the new normal."""
+        if self.reservoir.size < self.reservoir.next_refresh:
+            return 0
+        if self.baseline is None:
+            self._use(self._refresher.first(screen=True))
+        elif not (steady.is_steady(self.baseline, self.verdicts) and self._carry_on(self.baseline)):
+            return self._refresh(self.baseline)
+        return 0
 
     def start_from(self, records: Records) -> None:
         """Skip the warm-up, if there are enough of these records. They are known to be good."""
@@ -142,85 +147,79 @@ class Engine:
             self.reservoir.timing.warming = False
             self._use(self._refresher.first(screen=False))
 
-    def take_verdicts(self, records: Records, is_outlier: np.ndarray) -> None:
+    def take_verdicts(self, records: Records, is_outlier: np.ndarray) -> int:
+        """Return what `refresh_if_due` does."""
+        self.ready()
         self.reservoir.add_columns(records)
         rows = self._measured(self.reservoir.align(records))
         self.verdicts.add(rows, is_outlier)
         if self.baseline and self.baseline.feedback:
             self.baseline.feedback.add(rows, is_outlier)
-        if self.baseline and self.verdicts.need_refresh():
-            self._refresh(self.baseline)
+        return self._refresh(self.baseline) if self.baseline and self.verdicts.need_refresh() else 0
 
-    def _fill(
-        self,
-        results: Results,
-        part: slice,
-        segment: Records,
-        assessment: Assessment,
-        with_reasons: bool,
-        suspects: Callable[[np.ndarray, np.ndarray], np.ndarray] | None,
-    ) -> None:
-        scores, p_values, reading, dismissed = assessment
-        flags = p_values <= self.settings.alpha
-        results.scores[part], results.p_values[part], results.flags[part] = scores, p_values, flags
-        results.plain_scores[part] = plain = scores if dismissed is None else softplus(reading.logits)
-        flagged, suspect = flags & with_reasons, suspects(plain, p_values) if suspects else np.zeros_like(flags)
-        if suspects and reading.measured.times:
-            results.instants[part] = reading.measured.times.instant
-        if suspects and dismissed is not None:
-            results.dismissed[part] = dismissed
-        if len(wanted := np.flatnonzero(flagged | suspect)):
-            labels = ChainMap(segment.labels, self.reservoir.labels)
-            found = self.blame(assessment, wanted).causes(labels, dict.fromkeys(self.reservoir.huge, HUGE_UNIT))
-            for row, causes in zip(wanted.tolist(), found, strict=True):
-                if flagged[row]:
-                    results.causes[part.start + row] = causes
-                if suspect[row]:
-                    results.suspects[part.start + row] = causes
+    @property
+    def _refresher(self) -> Refresher:
+        return Refresher(self.reservoir, self.verdicts, self.settings, self.model)
 
-    def _resume(self) -> None:
-        """Make the last baseline again, and follow the records since. What they scored on arrival stands."""
-        self._use(baseline := self._refresher.current())
-        reservoir, since = self.reservoir, slice(self.reservoir.fitted, self.reservoir.size)
-        self._refresher.hasten(baseline)
-        if self.baseline and reservoir.size > reservoir.fitted:
-            logits, p_values = reservoir.logits[since].copy(), reservoir.p_values[since]
-            self._keep(since, assessment := baseline.assess(reservoir.values[since], self._position))
-            np.copyto(reservoir.logits[since], logits, where=~np.isnan(logits))
-            np.copyto(p_values, np.fmin(assessment.p_values, 1), where=np.isnan(p_values))
+    def _tentative(self, count: int) -> Baseline | None:
+        """Prepare for that many records, which can be taken back."""
+        if baseline := self.baseline:
+            if self._before:
+                self._before.restore()
+            else:
+                self._before = Position(baseline.context.moving)
+            if count > 1:
+                baseline.context.reserve(count)
+        return baseline
+
+    def _carry_on(self, baseline: Baseline) -> bool:
+        """Update the context in place, or take over from its draft. Return False if the draft will not do."""
+        reservoir = self.reservoir
+        if steady.is_draft_due(reservoir):
+            if self._draft is None or self._draft.is_orphaned:
+                self._draft = steady.Draft(self._refresher)
+            if not (drafted := self._draft.take_over(reservoir)):
+                return False
+            baseline, self.reservoir, self._draft = drafted, drafted.reservoir, None
+        elif steady.needs_draft(reservoir):
+            reservoir.drafted = reservoir.size
+            self._draft = steady.Draft.in_background(self._refresher)
+        self.reservoir.vouched = self.reservoir.size
+        self._refresher.schedule(steady.CHECK_EVERY)
+        steady.admit_vouched(baseline)
+        self._use(baseline)
+        return True
+
+    def _resume(self) -> Baseline | None:
+        """Make the last baseline again, and follow the records since."""
+        refresher = self._refresher
+        refresher.hasten(baseline := refresher.current())
+        if baseline.context.is_usable:
+            baseline.catch_up()
+            steady.admit_vouched(baseline)
+        self._use(baseline)
+        return self.baseline
 
     def _measured(self, rows: np.ndarray) -> np.ndarray:
         """With the rates that they had in the stream. One that is not in the reservoir is taken to come next."""
-        if self.context is None or (meter := self.context.meter).counters is None:
+        if self.context is None or not (meter := self.context.meter).has_counters:
             return rows
         past, measured = self.reservoir.rows, []
         rates = meter.replay(past).rows
         for row in rows:
             same = np.flatnonzero(((past == row) | np.isnan(row)).all(axis=1))
-            measured.append(rates[same[-1]] if len(same) else meter.measure(row[None], self._position.place).rows[0])
+            measured.append(rates[same[-1]] if len(same) else meter.preview(row[None]).rows[0])
         return np.reshape(measured, rows.shape)
 
-    def _refresh(self, baseline: Baseline) -> None:
-        baseline, adopted = self._refresher.next(baseline)
+    def _refresh(self, baseline: Baseline) -> int:
+        (baseline, adopted), self._draft = self._refresher.next(baseline), None
         self._use(baseline)
-        self._adopted += adopted
+        return adopted
 
     def _use(self, baseline: Baseline) -> None:
         context = baseline.context
-        self.baseline, self.roles, self._position = (
-            baseline if context.is_usable else None,
-            context.roles,
-            context.start,
-        )
-
-    def _keep(self, place: slice, assessment: Assessment) -> None:
-        reading, dismissed = assessment.reading, assessment.dismissed
-        self.reservoir.logits[place], self._position = reading.logits, reading.after
-        if dismissed is not None and self.context:
-            # Their high logits would make every other fault look ordinary.
-            self.reservoir.logits[place][dismissed] = self.context.usual_logit
-        if reading.trace:
-            self.reservoir.matches[place] = reading.trace.matches
+        context.forget(self.reservoir.next_refresh - self.reservoir.size)
+        self.baseline, self._roles = baseline if context.is_usable else None, context.roles
 
 
 def _empty_reservoir(warmup: Span) -> Reservoir:

@@ -10,11 +10,12 @@ from fomostream.paging.outliers import Scored
 from fomostream.paging.pager import Pager
 from fomostream.schema.cells import Records, as_given, show
 from fomostream.schema.keys import key_columns
-from fomostream.schema.roles import describe_roles
+from fomostream.schema.roles import Role, describe_roles
 from fomostream.settings import Routing, Settings
 from fomostream.stream.batch import Batch
 from fomostream.stream.engine import Engine
 from fomostream.stream.results import Results
+from fomostream.stream.rounds import Rounds
 from fomostream.stream.verdicts import read_verdicts
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class Streams:
         if known_good:
             records, _ = self._split(known_good.records)
             self._known_good = {key: records.take(rows) for key, rows in known_good.groups().items()}
-        self._announced = ""
+        self._announced: dict[str, Role] | None = None
 
     def process(self, batch: Batch, with_reasons: bool = True) -> Results:
         for id, is_fault in batch.verdicts:
@@ -94,16 +95,19 @@ class Streams:
         results: Results,
         with_reasons: bool,
     ) -> None:
+        turns = []
         for key, rows in groups.items():
-            if key not in self.engines and len(self.engines) >= self.routing.max_keys:
+            if key in self.engines or len(self.engines) < self.routing.max_keys:
+                turns.append((self._engine(key), rows))
+            else:
                 cause = f"a new key, past the limit of {self.routing.max_keys:,} keys (--max-keys)"
                 results.rejected.update(dict.fromkeys(rows.tolist(), cause))
-                continue
-            engine = self._engine(key)
-            roles, own = engine.roles, None if verdicts is None else verdicts[rows]
-            results.put(rows, engine.process(records.take(rows), own, with_reasons, self.suspects))
-            if engine.roles is not roles or not self._announced:
-                self._announce(engine)
+        Rounds(records, verdicts, results, with_reasons, self.suspects).run(turns)
+        # The first key speaks for all, or a thousand keys would mean a thousand lines.
+        for engine, _ in () if self.quiet or (self._announced and self.routing.key) else turns:
+            if engine.roles is not None:
+                self._announce(engine, engine.roles)
+                break
 
     def _judge(self, id: str, is_fault: bool) -> None:
         incident = self.pager.judge(id, is_fault)
@@ -129,12 +133,10 @@ class Streams:
         features = Records(tuple(names[index] for index in kept), records.values[:, kept].copy("C"), records.labels)
         return features, records.values[:, names.index(feedback)] if feedback in names else None
 
-    def _announce(self, engine: Engine) -> None:
-        """The first key speaks for all, or a thousand keys would mean a thousand lines."""
-        if engine.roles is not None and not self.quiet and not (self._announced and self.routing.key):
-            description = describe_roles(engine.roles) + ("" if engine.baseline else ". The warm-up goes on")
-            if description != self._announced:
-                log.info(description)
-                if doubt := engine.reservoir.timing.doubt(engine.reservoir.names, engine.reservoir.rows):
-                    log.warning(f"{doubt} Settle it with --date-order dmy or mdy")
-            self._announced = description
+    def _announce(self, engine: Engine, roles: dict[str, Role]) -> None:
+        if roles != self._announced:
+            description = describe_roles(roles) + ("" if engine.baseline else ". The warm-up goes on")
+            log.info(description)
+            if doubt := engine.reservoir.timing.doubt(engine.reservoir.names, engine.reservoir.rows):
+                log.warning(f"{doubt} Settle it with --date-order dmy or mdy")
+        self._announced = roles

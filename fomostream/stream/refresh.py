@@ -7,9 +7,9 @@ from datetime import timedelta
 import numpy as np
 
 from fomostream.model.scorer import Model
-from fomostream.schema.cells import is_number, unfolded
+from fomostream.schema.cells import unfolded
 from fomostream.settings import ADAPT_AFTER, WARMUP, Settings
-from fomostream.signals.timeline import refresh_interval
+from fomostream.signals.matcher import refresh_interval
 from fomostream.stream import admission
 from fomostream.stream.baseline import Baseline
 from fomostream.stream.outages import LONGEST_GAP
@@ -19,8 +19,6 @@ from fomostream.stream.timekeeping import records_in, review_timing
 from fomostream.stream.verdicts import Verdicts
 
 FEWEST_ROWS = 2
-# A full context serves for up to this many intervals while the stream stays steady.
-STEADY_INTERVALS = 2
 
 
 class Refresher:
@@ -53,14 +51,6 @@ class Refresher:
         baseline.hold_out_latest()
         return baseline
 
-    def postpone(self, baseline: Baseline) -> bool:
-        """Put off the refresh that is due, if the context is full and nothing has happened. Return whether it was."""
-        reservoir, size = self.reservoir, len(baseline.context.members)
-        recent = reservoir.size - reservoir.fitted <= (STEADY_INTERVALS - 1) * self._interval(size)
-        if postponed := size == self.settings.context_size and recent and self._is_steady():
-            self._schedule(size)
-        return postponed
-
     def next(self, baseline: Baseline) -> tuple[Baseline, int]:
         """The baseline after this one, and how many records have just become the new normal."""
         reservoir = self.reservoir
@@ -83,6 +73,16 @@ class Refresher:
             baseline.hold_out_latest()
         return baseline, len(adopted)
 
+    def steadily(self) -> Baseline | None:
+        """The next baseline of a steady stream, which has nothing to hold back. None if a column is read a new way."""
+        admission.review(self.reservoir, np.zeros(self.reservoir.size, bool))
+        return None if review_timing(self.reservoir, self.verdicts, self.settings) else self._renewed()
+
+    def schedule(self, most: int) -> None:
+        """Set the next refresh that many records on, unless an episode could become the new normal sooner."""
+        wait = min(most, admission.until_promotion(self.reservoir, self._adapt_after()))
+        self.reservoir.next_refresh = self.reservoir.size + wait
+
     def hasten(self, baseline: Baseline) -> None:
         """A context with no column to score is soon tried again."""
         reservoir = self.reservoir
@@ -94,12 +94,6 @@ class Refresher:
         """That of the last refresh."""
         return Baseline(self.reservoir, self.verdicts, self.settings, self.model)
 
-    def _is_steady(self) -> bool:
-        """A column that has begun to hold numbers is news, though nothing is flagged for it."""
-        rows, fitted = self.reservoir.rows, self.reservoir.fitted
-        silent = ~is_number(rows[max(fitted - LONGEST_GAP, 0) : fitted]).any(axis=0)
-        return not (silent & is_number(rows[-2:]).all(axis=0)).any() and admission.is_steady(self.reservoir)
-
     def _renewed(self) -> Baseline:
         span, size = self.settings.adapt_after, self.settings.context_size
         self.reservoir.slide(size, most_held=size + (0 if isinstance(span, timedelta) else span))
@@ -107,7 +101,7 @@ class Refresher:
         baseline = self.current()
         if self._exclude_faults(baseline, baseline.context.members):
             baseline = self.current()
-        self._schedule(len(baseline.context.members))
+        self.schedule(self._interval(len(baseline.context.members)))
         self.hasten(baseline)
         return baseline
 
@@ -125,10 +119,6 @@ class Refresher:
             return False
         self.reservoir.status[faults] = Status.EXCLUDED
         return True
-
-    def _schedule(self, members: int) -> None:
-        wait = min(self._interval(members), admission.until_promotion(self.reservoir, self._adapt_after()))
-        self.reservoir.next_refresh = self.reservoir.size + wait
 
     def _adapt_after(self) -> int:
         """In records, from the start of the episode that is open or could be next."""

@@ -1,7 +1,8 @@
 """A stream's recent records, raw and in order, each with its status. The context is the latest admitted ones."""
 
+import copy
 from enum import IntEnum
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -27,16 +28,27 @@ class Status(IntEnum):
     EXCLUDED = 4  # in an episode that has ended, which may yet prove to be one that keeps coming back
 
 
+class Arrivals(NamedTuple):
+    """What some records scored when they arrived."""
+
+    logits: np.ndarray
+    p_values: np.ndarray
+    matches: np.ndarray | None
+
+
 class Reservoir:
     """Owned by an engine. With its verdicts, this is all of that engine's state."""
 
     # The arrays that have an entry for each record, and what a new entry holds. A logit is the network's when the
     # record arrived. It is NaN, as the matches are, where the record has none that speaks for today's context.
     BLANKS: ClassVar = {"values": np.nan, "logits": np.nan, "p_values": 1, "matches": np.nan, "status": Status.WAITING}
+    MARKS: ClassVar = ("next_refresh", "fitted", "served", "vouched", "drafted")
 
-    def __init__(self, next_refresh: int, fitted: int = 0) -> None:
-        # The context was made from the rows before `fitted`, which is 0 in warm-up.
-        self.next_refresh, self.fitted, self.size = next_refresh, fitted, 0
+    def __init__(self, next_refresh: int, fitted: int = 0, served: int = 0, vouched: int = 0, drafted: int = 0) -> None:
+        # The context was made from the rows before `fitted`, which is 0 in warm-up, and took over at `served`.
+        self.next_refresh, self.fitted, self.served, self.size = next_refresh, fitted, max(served, fitted), 0
+        # The stream has been steady up to `vouched`. Unless it is 0, a draft is made of the rows before `drafted`.
+        self.vouched, self.drafted = vouched, drafted
         self.names: dict[str, int] = {}
         self.labels: dict[float, str] = {}
         # How many values each column has had that is not held yet.
@@ -98,14 +110,40 @@ class Reservoir:
         """Return where they went."""
         if records.names != self.in_order:
             self.add_columns(records)
-        place = slice(self.size, self.size + len(records.values))
+        place = self.append_aligned(self.align(records))
+        self._label(self.values[place], records.labels)
+        return place
+
+    def append_aligned(self, rows: np.ndarray) -> slice:
+        """The same for rows in this reservoir's columns. The labels of any text are left to the caller."""
+        place = slice(self.size, self.size + len(rows))
         if place.stop > len(self.status):
             self._rearrange(np.arange(self.size), place.stop + place.stop // 8)
-        self.values[place] = values = self.align(records)
-        self.size = place.stop
-        if records.labels:
-            self.labels |= {code: records.labels[code] for code in np.unique(values[is_text(values)]).tolist()}
+        self.values[place], self.size = rows, place.stop
         return place
+
+    def note_arrivals(self, place: slice, arrivals: Arrivals, part: slice = slice(None)) -> None:
+        """The rows at `place` had that `part` of these."""
+        logits, p_values, matches = arrivals
+        self.logits[place], self.p_values[place] = logits[part], p_values[part]
+        if matches is not None:
+            self.matches[place] = matches[part]
+
+    def head(self, size: int) -> Self:
+        """A copy of it as it was at that size, which must be since the last refresh."""
+        head = copy.copy(self)
+        head.size, head.labels, head.timing = size, dict(self.labels), copy.deepcopy(self.timing)
+        for name in self.BLANKS:
+            setattr(head, name, getattr(self, name)[:size].copy())
+        return head
+
+    def extend(self, other: Self, start: int) -> None:
+        """Take over from `other`, whose rows from `start` on came after ours. It must have the same columns."""
+        later = slice(start, other.size)
+        place = self.append_aligned(other.values[later])
+        self.note_arrivals(place, Arrivals(other.logits, other.p_values, other.matches), later)
+        self._label(self.values[place], other.labels)
+        self.served, self.newcomers = self.size, other.newcomers if len(other.newcomers) <= SPARE_COLUMNS else {}
 
     def forget_arrivals(self, rows: np.ndarray | slice) -> None:
         """What these rows scored on arrival no longer holds, so the next context scores them again."""
@@ -120,7 +158,8 @@ class Reservoir:
         keep[self.where(Status.QUARANTINED)[1:-most_held]] = False
         if np.count_nonzero(~keep) > self.size // 8:
             self._rearrange(np.flatnonzero(keep), self.size)
-        self.fitted = self.size
+        self.fitted = self.served = self.vouched = self.size
+        self.drafted = 0
 
     def keep_latest(self, count: int) -> None:
         dropped = max(self.size - count, 0)
@@ -161,6 +200,10 @@ class Reservoir:
         if added:
             self.name_columns([*self.names, *added])
             self.values = np.pad(self.values, ((0, 0), (0, len(added))), constant_values=np.nan)
+
+    def _label(self, rows: np.ndarray, labels: dict[float, str]) -> None:
+        if labels:
+            self.labels |= {code: labels[code] for code in np.unique(rows[is_text(rows)]).tolist()}
 
     def _rearrange(self, rows: np.ndarray, room: int) -> None:
         for name, blank in self.BLANKS.items():

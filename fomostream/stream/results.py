@@ -62,15 +62,10 @@ class Results(NamedTuple):
         (scores, p_values, instants, plain), (flags, dismissed) = np.full((4, size), np.nan), np.zeros((2, size), bool)
         return cls(scores, p_values, flags, {}, {}, {}, instants, plain, dismissed, {}, [])
 
-    def put(self, rows: np.ndarray, own: "Results") -> None:
-        """Make `own` the results of these rows."""
-        for name in ("scores", "p_values", "flags", "instants", "plain_scores", "dismissed"):
-            getattr(self, name)[rows] = getattr(own, name)
-        for name in ("causes", "promotions", "suspects"):
-            getattr(self, name).update({int(rows[row]): each for row, each in getattr(own, name).items()})
-
     def clear(self, rows: np.ndarray) -> None:
-        self.put(rows, self.blank(len(rows)))
+        for numbers in (self.scores, self.p_values, self.instants, self.plain_scores):
+            numbers[rows] = np.nan
+        self.flags[rows] = self.dismissed[rows] = False
         for row in rows.tolist():
             for by_row in (self.causes, self.rejected, self.promotions, self.suspects):
                 by_row.pop(row, None)

@@ -20,7 +20,7 @@ def review_timing(reservoir: Reservoir, verdicts: Verdicts, settings: Settings) 
     timing.find_clock(names, rows, settings)
     timing.find_counters(names, rows, settings)
     verdicts.forget([names[name] for name in counters ^ set(timing.counters) if name in names])
-    measured, times, _ = Meter(reservoir, reservoir.size).replay(rows)
+    measured, times = Meter(reservoir, reservoir.size).replay(rows)
     if times and settings.temporal == "auto":
         new = times.believed & (np.arange(len(rows)) >= (reservoir.fitted if len(timing.profile.times) else 0))
         timing.learn(names, times.wall[new], measured[new], settings)
@@ -37,7 +37,7 @@ def records_in(span: timedelta, reservoir: Reservoir, start: int) -> int | None:
     """How many there are in this long from the row `start` on, or will be at today's pace. None with no clock."""
     if (clock := reservoir.timing.clock(reservoir.names, reservoir.rows)) is None:
         return None
-    now = clock.read(reservoir.rows, clock.start)[0].now
+    now = clock.read(reservoir.rows).now
     left = span.total_seconds() - (now[start:] - now[start])
     if (left <= 0).any():
         return int(np.argmax(left <= 0))

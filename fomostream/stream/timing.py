@@ -78,7 +78,7 @@ class Timing:
             listed = () if settings.counters == (NONE,) else settings.counters
             self.counters = [name for name in wanted if is_listed(name, listed)]
         else:
-            instants = clock.read(rows, clock.start)[0].instant[-JUDGED_ROWS:]
+            instants = clock.read(rows).instant[-JUDGED_ROWS:]
             order = np.argsort(instants, kind="stable")
             latest = rows[-JUDGED_ROWS:][order]
             seldom_fall = np.mean(latest[1:] < latest[:-1], axis=0) < 0.2

@@ -12,14 +12,17 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from fomostream.compiled.pinned import alone
 from fomostream.model.scorer import load_model
 from fomostream.schema.cells import encode_numbers
 from fomostream.schema.stamps import DAY
 from fomostream.settings import NONE, Settings
+from fomostream.signals.matcher import REFRESH_EVERY
 from fomostream.signals.scales import place
-from fomostream.signals.timeline import REFRESH_EVERY
 from fomostream.stream.admission import WAIT
 from fomostream.stream.context import Context
+from fomostream.stream.position import Position
+from fomostream.stream.reading import read
 from fomostream.stream.reservoir import Reservoir, Status
 from fomostream.stream.timekeeping import review_timing
 from fomostream.stream.verdicts import Verdicts
@@ -156,7 +159,10 @@ class StreamPrior:
         timeline, parts = context.timeline, []
         assert timeline is not None
         for future, labels in task.futures:
-            wanted, reading = np.flatnonzero(labels != UNSURE), context.read(stamped(future, n), context.start)
+            context.reserve(len(future))
+            with Position(context.moving):
+                reading = read([context], alone(len(future)), stamped(future, n))
+            wanted = np.flatnonzero(labels != UNSURE)
             assert reading.trace is not None
             evidence = place(timeline.scales, reading.trace.statistics[wanted])
             # A long fault counts for more than a short one, but each of its records for less.

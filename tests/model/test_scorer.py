@@ -32,7 +32,7 @@ def test_the_kernel_equals_the_torch_definition(rng, device, rows, columns, gap)
     scorer, members = Scorer(load_model(device="cpu"), context, gap), np.arange(rows)[:300]
     definition = TorchScorer(scorer.model.checkpoint, device, context, scorer.geometry, 0)
     for compiled, defined in [
-        (scorer.logits(queries), definition(queries, copied(*scorer.originals, queries.copy()))),
+        (scorer.logits(queries), definition(queries, copied(scorer.originals, queries.copy()))),
         (scorer.member_logits(members), definition(context[members], members)),
     ]:
         # Rounding may swap two neighbours that are all but equally far.

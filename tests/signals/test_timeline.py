@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fomostream.compiled.pinned import alone
 from fomostream.evidence import STATISTICS
 from fomostream.evidence import Statistic as S
 from fomostream.signals import matching
 from fomostream.signals.scales import BULK, HIGH, LOW, TAIL, place, wander
-from fomostream.signals.timeline import Timeline
+from fomostream.signals.timeline import Timeline, trace
 from tests.helpers import autoregressive
 
 PAST = 1200
@@ -17,11 +18,15 @@ PAST = 1200
 def followed(values, members=None, reach=2000):
     members = np.arange(PAST) if members is None else members
     timeline = Timeline(values[:PAST], members, np.full((PAST, matching.MATCHES), np.nan, np.float32), reach)
-    trace = timeline.follow(values[PAST:], timeline.start)
-    return timeline, trace, (values - timeline.centre) / timeline.spread
+    timeline.forget(len(values) - PAST)
+    return timeline, follow(timeline, values[PAST:]), (values - timeline.centre) / timeline.spread
 
 
-@pytest.mark.parametrize("columns", [1, 5, 20])
+def follow(timeline, values):
+    return trace([timeline], alone(len(values)), values, None, values.copy())
+
+
+@pytest.mark.parametrize("columns", [1, 5, 20, 40])
 def test_matches_equal_a_brute_force_search(rng, columns):
     values, members = autoregressive(rng, PAST + 100, columns), np.r_[:500, 700:PAST]
     _, trace, z = followed(values, members, reach=768)
@@ -66,14 +71,14 @@ def test_the_period_is_found(rng, period):
     assert followed(values)[0].filters.period % period == 0
 
 
-def test_batching_changes_no_bit(rng):
-    values = autoregressive(rng, PAST + 150, 4)
+@pytest.mark.parametrize("columns", [4, 140])
+def test_batching_changes_no_bit(rng, columns):
+    values = autoregressive(rng, PAST + 150, columns)
     values[rng.random(values.shape) < 0.02] = np.nan
-    timeline, whole, _ = followed(values)
-    cursor = timeline.start
-    for row, expected in zip(values[PAST:, None], whole.statistics, strict=True):
-        statistics, _, cursor = timeline.follow(row, cursor)
-        np.testing.assert_array_equal(statistics[0], expected)
+    whole, timeline = followed(values)[1], followed(values[: PAST + 1])[0]
+    for row, expected in zip(values[PAST + 1 :, None], whole.statistics[1:], strict=True):
+        timeline.forget(1)
+        np.testing.assert_array_equal(follow(timeline, row).statistics[0, :, :columns], expected[:, :columns])
 
 
 def test_evidence_is_the_log_of_how_far_out_a_statistic_is(rng):

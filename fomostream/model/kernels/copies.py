@@ -35,9 +35,9 @@ def resent(context: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def copied(hashes: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def copied(originals: Originals, rows: np.ndarray) -> np.ndarray:
     """For each row, the index of the original that it is a copy of, or -1."""
-    own = np.full(len(rows), -1)
+    (hashes, indices), own = originals, np.full(len(rows), -1)
     for row, wanted in enumerate(_hashes(rows)):
         place = np.searchsorted(hashes, wanted)
         if place < len(hashes) and hashes[place] == wanted:

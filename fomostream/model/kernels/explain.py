@@ -3,6 +3,8 @@
 import numpy as np
 
 from fomostream.compiled.compiler import compiled
+from fomostream.compiled.pinned import Pins, run_end
+from fomostream.model.kernels.search import group_size
 from fomostream.model.kernels.table_evidence import condition, neighbours, place
 from fomostream.model.layout import METRICS, NEIGHBOURS, Geometry, Marginals
 
@@ -16,18 +18,26 @@ DISAGREEMENT = 2.0
 
 
 @compiled
-def explain(geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Blame and expected values, both shaped as `rows`.
+def explain(contexts: Pins, owners: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Blame and expected values, both shaped as `rows`."""
+    repaired, blame, expected, start = rows.copy(), np.zeros(rows.shape), np.empty(rows.shape), 0
+    while start < len(rows):
+        part = slice(start, run_end(owners, start, group_size(rows.shape[1])))
+        _repair(contexts[owners[start]][0], repaired[part], blame[part], expected[part])
+        start = part.stop
+    return blame, expected
 
-    One bad feature makes those that depend on it look wrong too. So the worst is repaired to what the others predict,
-    and the row is looked at again.
+
+@compiled
+def _repair(geometry: Geometry, rows: np.ndarray, blame: np.ndarray, expected: np.ndarray) -> None:
+    """One bad feature makes those that depend on it look wrong too. So the worst is repaired to what the others
+    predict, and the row is looked at again.
     """
     marginals, neighbourhood, dependence = geometry
-    repaired, blame, expected = rows.copy(), np.zeros(rows.shape), np.empty(rows.shape)
     new, d = np.full(len(rows), -1), rows.shape[1]
     residual, squares, solved, errors = np.empty((4, neighbourhood.points.shape[2]), np.float32)
     for repair in range(REPAIRS):
-        points, _ = place(marginals, repaired, new)
+        points, _ = place(marginals, rows, new)
         nearest = neighbours(neighbourhood, points, new)
         for row in range(len(rows)):
             strength = np.zeros(d)
@@ -46,7 +56,7 @@ def explain(geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
             for j in range(d):
                 expected[row, j] = _predicted(geometry, points[LINEAR, row, j], errors[j], METRICS + LINEAR, j)
             # A value far out of range draws odd neighbours, beside which the row's other values look wrong.
-            outside = _tails_outside(marginals, repaired[row])
+            outside = _tails_outside(marginals, rows[row])
             strength += outside**2
             worst = outside.argmax() if outside.max() > 1 else strength.argmax()
             if blame[row, worst] == 0 and repair < REPAIRS - 1:
@@ -54,13 +64,12 @@ def explain(geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
                 residual[:] = points[LINEAR, row] - dependence.mean[LINEAR]
                 condition(dependence, LINEAR, -1, residual, solved, errors)
                 expected[row, worst] = _predicted(geometry, points[LINEAR, row, worst], errors[worst], LINEAR, worst)
-            repaired[row, worst] = expected[row, worst]
+            rows[row, worst] = expected[row, worst]
             blame[row, worst] += strength[worst]
             if repair == REPAIRS - 1:
                 for j in range(d):
                     if blame[row, j] == 0:
                         blame[row, j] = BYSTANDER * strength[j]
-    return blame, expected
 
 
 @compiled

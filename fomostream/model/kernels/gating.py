@@ -11,10 +11,15 @@ from scipy.special import softmax
 
 from fomostream.compiled.compiler import compiled
 from fomostream.compiled.lanes import LANES, fma, load, padded, splat, sqrt, store
+from fomostream.compiled.pinned import Pins, run_end
 from fomostream.evidence import TIME_EVIDENCE
 from fomostream.model.checkpoint import Checkpoint
 from fomostream.model.kernels.layers import Layers
 from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING, GATE_RANGE
+from fomostream.signals.scales import place
+
+# Their evidence stays in the L1 cache.
+CELLS_PER_PASS = 128
 
 
 class Weighing(NamedTuple):
@@ -58,11 +63,24 @@ class GateEncoder(Layers):
             stream = self._linear("time.stream", np.r_[columns.mean(axis=0), columns.max(axis=0), table_traits / 4])
             pooling, bias = pooling * _factor(stream[1:]), bias + 4 * float(stream[0])
         direct, mix, knee, gain = self.fixed
-        return Weighing(gates, direct, mix, knee, gain, pooling, bias, float(table_traits[0]), d)
+        return Weighing(gates, direct, mix, knee, gain, pooling, float(bias), float(table_traits[0]), d)
 
 
 def _factor(raw: np.ndarray) -> np.ndarray:
     return np.exp(GATE_RANGE * np.tanh(raw / GATE_RANGE))
+
+
+@compiled
+def weigh_statistics(layers: Pins, owners: np.ndarray, statistics: np.ndarray, table_logits: np.ndarray) -> np.ndarray:
+    """Logits, from statistics (rows, K, p). `layers` hold a context's scales and its weighing."""
+    logits, start = np.empty(len(owners)), 0
+    while start < len(owners):
+        scales, weighing = layers[owners[start]]
+        stop = run_end(owners, start, CELLS_PER_PASS // statistics.shape[2])
+        for row, logit in enumerate(weigh(weighing, place(scales, statistics[start:stop]), table_logits[start:stop])):
+            logits[start + row] = logit
+        start = stop
+    return logits
 
 
 @compiled

@@ -1,19 +1,20 @@
 """Table evidence to logits: the compiled twin of `RouterPFN.forward`, after `kernels.encoding`."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba.typed import List
 
 from fomostream.compiled.compiler import compiled
 from fomostream.compiled.lanes import LANES, fma, largest, load, maximum, splat, sqrt, store, total
+from fomostream.compiled.pinned import Pins, run_end
 from fomostream.compiled.product import affine
 from fomostream.evidence import CELL_EVIDENCE, ROW_EVIDENCE
+from fomostream.model.kernels.copies import copied
 from fomostream.model.kernels.layers import NORM_EPSILON
-from fomostream.model.kernels.search import GROUP
+from fomostream.model.kernels.search import group_size
 from fomostream.model.kernels.table_evidence import describe
-from fomostream.model.layout import Evidence, Geometry
+from fomostream.model.layout import Evidence
 
 
 class Pooling(NamedTuple):
@@ -42,20 +43,18 @@ class Network(NamedTuple):
 
 
 @compiled
-def bundle(geometry: Geometry, network: Network) -> Any:
-    """Both as one native object. Handing their thirty arrays over from Python costs a third of scoring a lone row."""
-    return List([(geometry, network)])
-
-
-@compiled
-def row_logits(bundled: Any, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
-    geometry, network = bundled[0]
-    logits = np.empty(len(rows))
-    for start in range(0, len(rows), GROUP):
-        evidence = describe(geometry, rows[start : start + GROUP], own[start : start + GROUP])
+def row_logits(contexts: Pins, networks: Pins, owners: np.ndarray, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """`contexts` hold a geometry and its originals. With no `own`, the rows are new, unless they are copies."""
+    logits, start = np.empty(len(rows)), 0
+    while start < len(rows):
+        (geometry, originals), network = contexts[owners[start]], networks[owners[start]]
+        stop = run_end(owners, start, group_size(rows.shape[1]))
+        some = rows[start:stop]
+        evidence = describe(geometry, some, own[start:stop] if len(own) else copied(originals, some))
         outputs = _logits(network, pool(network.pooling, evidence))
         for row in range(len(outputs)):
             logits[start + row] = float(outputs[row, 0]) + float(evidence.beyond[row])
+        start = stop
     return logits
 
 

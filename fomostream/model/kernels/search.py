@@ -2,30 +2,35 @@
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled
+from fomostream.compiled.compiler import compiled, inlined
 from fomostream.compiled.lanes import LANES, at_most, count_bits, load, minimum, splat, store
 from fomostream.compiled.product import affine
 from fomostream.model.layout import NEIGHBOURS
 
-# Rows searched together: they share each pass over the context, and their distances still fit the L2 cache.
-GROUP = 12
 FAR = np.float32(3e38)
+
+
+@inlined
+def group_size(columns: int) -> int:
+    """Rows that share each pass over the context. A narrow one is in the cache, and their distances must be too."""
+    return 12 if columns <= 128 else 32
 
 
 @compiled
 def search(points: np.ndarray, panels: np.ndarray, hidden: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` with each point's nearest context rows, in order, leaving out rows `hidden[i, 0]:hidden[i, 1]`."""
-    distances = np.empty((min(GROUP, len(points)), len(panels) * LANES), np.float32)
+    together = group_size(points.shape[1])
+    distances = np.empty((min(together, len(points)), len(panels) * LANES), np.float32)
     scratch, starts = np.zeros(5 * LANES + 2, np.float32), np.empty(len(panels) + 1, np.int32)
-    for start in range(0, len(points), GROUP):
-        group = points[start : start + GROUP]
+    for start in range(0, len(points), together):
+        group = points[start : start + together]
         affine(group, panels, distances)
         for row in range(len(group)):
             distances[row, hidden[start + row, 0] : hidden[start + row, 1]] = FAR
             _select(distances[row], _bound(distances[row], scratch[: 2 * LANES]), starts, scratch, out[start + row])
 
 
-@compiled
+@inlined
 def _bound(distances: np.ndarray, minima: np.ndarray) -> np.float32:
     """A distance that only a few more than NEIGHBOURS rows are within: the 16th least of 32 disjoint sets' minima."""
     even = odd = splat(FAR)
@@ -41,7 +46,7 @@ def _bound(distances: np.ndarray, minima: np.ndarray) -> np.float32:
     return bound
 
 
-@compiled
+@inlined
 def _select(distances: np.ndarray, bound: np.float32, starts: np.ndarray, best: np.ndarray, out: np.ndarray) -> None:
     # Noting which vectors hold a candidate needs no branch, and a mispredicted branch costs more than a vector.
     promising = 0

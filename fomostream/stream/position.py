@@ -1,0 +1,20 @@
+"""Reading a record moves a context on, in place. This takes that back."""
+
+import numpy as np
+
+
+class Position:
+    """What the `moving` arrays hold now. As a context manager, it restores them at the end."""
+
+    def __init__(self, moving: list[np.ndarray]) -> None:
+        self._saved = [(array, array.copy()) for array in moving]
+
+    def restore(self) -> None:
+        for array, saved in self._saved:
+            array[...] = saved
+
+    def __enter__(self) -> None:
+        """It was taken when it was made."""
+
+    def __exit__(self, *error: object) -> None:
+        self.restore()
