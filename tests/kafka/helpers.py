@@ -36,10 +36,10 @@ def without_source(outputs):
 
 
 class Worker(subprocess.Popen):
-    def __init__(self, arguments, log, env):
+    def __init__(self, arguments, log, env, command=FOMOSTREAM):
         self.log, self.port = log, free_port()
         with log.open("wb") as stderr:
-            command = [*FOMOSTREAM, "run", "--metrics-port", str(self.port), *arguments]
+            command = [*command, "run", "--metrics-port", str(self.port), *arguments]
             super().__init__(command, stderr=stderr, env=os.environ | SHORT_TIMEOUTS | env)
 
     def ready(self):
@@ -86,9 +86,10 @@ class Topic:
             producer.flush()
         assert all(future.succeeded() for future in sent)
 
-    def worker(self, *options, env=None):
+    def worker(self, *options, env=None, command=FOMOSTREAM):
         arguments = ["--topic", self.name, "--bootstrap-servers", self.servers, *options]
-        self.workers.append(Worker(arguments, self.folder / f"{self.name}-{len(self.workers)}.log", env or {}))
+        log = self.folder / f"{self.name}-{len(self.workers)}.log"
+        self.workers.append(Worker(arguments, log, env or {}, command))
         return self.workers[-1]
 
     def read(self, count, seconds=120, linger=0):

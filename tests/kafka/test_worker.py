@@ -135,7 +135,8 @@ def test_state_that_disagrees_or_is_damaged_is_refused_and_kept(new_topic, rng):
     worker = topic.worker()
     assert topic.read(301)[-1]["status"] == "scored"
     worker.stop()
-    topic.produce([b".rubbish"], key=b"0", topic=f"fomostream.{topic.name}.state")
+    for slot in (b"0", b"b0"):
+        topic.produce([b".rubbish"], key=slot, topic=f"fomostream.{topic.name}.state")
     assert "damaged" in topic.worker().failure()
 
 

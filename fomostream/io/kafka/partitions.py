@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition, errors
@@ -12,7 +13,8 @@ from fomostream.io.tally import Tally
 
 log = logging.getLogger(__name__)
 
-POLL_MS = 500
+# The longest wait for records, when idle and when there is state to write.
+POLL_MS, BUSY_POLL_MS = 500, 10
 BATCH_RECORDS = 8192
 
 
@@ -30,8 +32,14 @@ class Partitions:
         self._jumps: list[tuple[TopicPartition, int, int]] = []
 
     def poll(self) -> dict[TopicPartition, list[Any]]:
+        """A partition whose state is frozen gives no records."""
+        for place, state in self.logs.items():
+            # It may have been taken away.
+            with suppress(KeyError):
+                (self.consumer.pause if state.is_frozen else self.consumer.resume)(place)
+        is_busy = any(state.needs_upkeep for state in self.logs.values())
         try:
-            return self.consumer.poll(POLL_MS, BATCH_RECORDS)
+            return self.consumer.poll(BUSY_POLL_MS if is_busy else POLL_MS, BATCH_RECORDS)
         except errors.NoOffsetForPartitionError:
             # It has just been assigned, and `adopt` comes next.
             pass
@@ -76,9 +84,9 @@ class Partitions:
         """Restore any state that we lack for the present assignment, and seek to where it ends."""
         logs, offsets = {}, {}
         for place in sorted(self.consumer.assignment()):
-            committed = self._committed(place)
+            committed, stamp = self._committed(place)
             state = self.logs.get(place)
-            if state is None or state.offset != committed:
+            if state is None or (state.offset, state.stamp) != (committed, stamp):
                 state = self.restored(place.partition)
             logs[place], offsets[place] = state, self._start(place, state, committed)
             self.consumer.seek(place, offsets[place])
@@ -91,16 +99,17 @@ class Partitions:
             log.warning(f"{place.topic} has been made again, so partition {place.partition} is read from its start")
             return self._beginning(place)
         if None not in (committed, state.offset) and committed != state.offset:
-            if self._committed(place) != committed:
+            if self._committed(place)[0] != committed:
                 raise errors.CommitFailedError("the partition moved on to another worker")
             raise state.refusal(f"it ends at offset {state.offset}, but the group's offset is {committed}")
         start = committed if state.offset is None else state.offset
         return self._beginning(place) if start is None else start
 
-    def _committed(self, place: TopicPartition) -> int | None:
-        """This waits until the last owner's transaction has ended, one way or the other."""
+    def _committed(self, place: TopicPartition) -> tuple[int | None, str]:
+        """The offset and its stamp. This waits until the last owner's transaction has ended, one way or the other."""
         try:
-            return self.consumer.committed(place, timeout_ms=self.patience_ms)
+            found = self.consumer.committed(place, metadata=True, timeout_ms=self.patience_ms)
+            return (found.offset, found.metadata or "") if found else (None, "")
         except errors.KafkaTimeoutError:
             raise Blocked(f"the group's offset in partition {place.partition}") from None
 

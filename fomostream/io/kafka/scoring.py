@@ -1,4 +1,4 @@
-"""From a partition's messages to their results, and to the messages that deliver and record those."""
+"""From a partition's messages to their results, and to the messages that deliver those."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -87,12 +87,12 @@ class Scoring:
             yield self._step(state, batch, results, answers.render(results))
 
     def _step(self, state: StateLog, batch: Batch, results: Results, messages: list[Message]) -> Step:
-        """Add the incidents and the state to `messages`."""
+        """Add the incidents to `messages`, and the batch to the journal."""
         if (topic := self.cluster.incident_topic) not in self.forbidden:
             for line in results.lines:
                 value, key = render(line, state.streams.routing.key), line.incident.id.encode()
                 messages.append(Message(topic, value, key, [], self._partition(topic, state)))
-        messages += state.record(batch, results.lines, self.limits[self.cluster.state_topic].message_bytes)
+        state.record(batch, results.lines)
         return Step(batch, results, messages)
 
     def _partition(self, topic: str, state: StateLog) -> int:

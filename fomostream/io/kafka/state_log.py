@@ -1,35 +1,65 @@
 """One input partition's state, in the same partition of a compacted topic.
 
-The state is a snapshot followed by a journal of the batches since. Each is cut into chunks that fill numbered slots,
-which are the message keys. The message `head` says how many slots are in use, and which input offset comes next. Once
-the journal is larger than the snapshot, a new snapshot starts again at slot 0, and compaction drops the old slots.
+The state is a snapshot followed by a journal of the batches since, in one of two banks of slots. The message `head`
+says which bank, how many of its slots are in use, and which input offset comes next. Once the journal is larger than
+the snapshot:
+
+1. A new snapshot fills the other bank, over as many transactions as it takes. The streams stand still meanwhile.
+2. The transaction with its last chunk turns the head to that bank. Until then the old bank is whole, and counts.
+3. Slots that the head does not name are deleted, as are any that a restore finds.
 """
 
 import json
-import time
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from itertools import chain, islice
 
-from kafka import TopicPartition
-from kafka.errors import KafkaTimeoutError
+from kafka.errors import CommitFailedError
 
 from fomostream.errors import InputError
 from fomostream.io.dialect import Dialect
 from fomostream.io.kafka.cluster import Cluster
-from fomostream.io.kafka.transactions import Blocked, Message
+from fomostream.io.kafka.slots import HEAD, LAST, Bank, SlotReader
+from fomostream.io.kafka.transactions import Message
 from fomostream.paging.incident import Line
 from fomostream.state import streams as state
 from fomostream.state.container import FORMAT
 from fomostream.stream.batch import Batch
 from fomostream.stream.keyed import Streams
 
-HEAD = b"head"
 # Well under the broker's default limit on a message.
 CHUNK_BYTES = 2**19
 # A journal may always grow this large, so that small state is not written whole for every batch.
 LEAST_JOURNAL_BYTES = 2**20
-# A chunk's first byte.
-MORE, LAST = b"+", b"."
+# What one transaction may spend on snapshots and deletions, in all its partitions.
+UPKEEP_BYTES = 2**23
+# The client spends about as long on a deletion as on this many bytes.
+DELETION_BYTES = 512
+
+
+class Allowance:
+    """The bytes of upkeep that a transaction has left. It may be overdrawn by one message."""
+
+    def __init__(self) -> None:
+        self.left = UPKEEP_BYTES
+
+
+class Snapshot:
+    """One that is being written. Keys are dumped as their chunks are taken, so `streams` must not change."""
+
+    def __init__(self, streams: Streams, bank: Bank, chunk_bytes: int) -> None:
+        self.bank, self.size, self.is_whole = bank, 0, False
+        self._chunks = bank.append(state.dump_parts(streams), chunk_bytes)
+
+    def take(self, allowance: Allowance) -> Iterator[tuple[bytes, bytes]]:
+        while allowance.left > 0 and not self.is_whole:
+            if chunk := next(self._chunks, None):
+                self.size += len(chunk[1])
+                self.bank.parts += chunk[1].startswith(LAST)
+                allowance.left -= len(chunk[1])
+                yield chunk
+            else:
+                self.is_whole = True
 
 
 class StateLog:
@@ -42,20 +72,44 @@ class StateLog:
         # The next input offset, once a record has been scored. It means nothing if its topic has been deleted.
         self.offset: int | None = None
         self.is_of_deleted_topic = False
-        self._slots = 0
+        # New with each head, and committed with the offset: upkeep and verdicts change the log, but not the offset.
+        self.stamp = ""
+        self._bank = Bank("b", parts=1)
+        # What the first journal leans on, if the first snapshot takes several transactions.
+        self._blank = state.dump_streams(streams)
+        self._unwritten: list[bytes] = []
         self._journal_room = 0
+        self._snapshot: Snapshot | None = None
+        self._unused: set[bytes] = set()
+
+    @property
+    def is_frozen(self) -> bool:
+        """A snapshot is under way, so `streams` may process nothing."""
+        return self._snapshot is not None
+
+    @property
+    def needs_upkeep(self) -> bool:
+        return self._journal_room < 0 or bool(self._unused)
 
     def restore(self, keep_waiting: Callable[[], bool]) -> None:
-        messages = self._read(keep_waiting)
-        if not messages:
+        reader = SlotReader(self.cluster, self.partition, keep_waiting)
+        if reader.is_empty:
             return
         try:
-            snapshot, *journal = self._entries(messages)
-            state.restore_streams(self.streams, snapshot)
-            for entry in journal:
+            self._take_head(reader.head)
+            entries = reader.entries(self._bank)
+            first, second = next(entries), list(islice(entries, 1))
+            state.restore_streams(self.streams, first, is_continued=bool(second))
+            entries = chain(second, entries)
+            for part in islice(entries, self._bank.parts - 1):
+                self.streams.engines |= state.load_engines(part, self.streams.settings)
+            for entry in entries:
                 self.streams.replay(*state.load_batch(entry))
         except InputError as error:
+            if reader.has_grown():
+                raise CommitFailedError("the partition moved on to another worker") from None
             raise self.refusal(str(error)) from None
+        self._unused = reader.offsets.keys() - self._bank.keys()
 
     def refusal(self, cause: str) -> InputError:
         return InputError(
@@ -63,60 +117,53 @@ class StateLog:
             "It has been left as it is; to start afresh, delete it or use another --group"
         )
 
-    def record(self, batch: Batch, lines: list[Line], message_bytes: int) -> Iterator[Message]:
-        """Bring the log up to date with `streams`, which has just processed `batch`. `end_at` must follow."""
-        entry, slots_before = state.dump_batch(batch, lines), self._slots
+    def record(self, batch: Batch, lines: list[Line]) -> None:
+        """`streams` has just processed `batch`. `write` must follow."""
+        self._unwritten.append(entry := state.dump_batch(batch, lines))
         self._journal_room -= len(entry)
-        if self._journal_room < 0:
-            entry, self._slots = state.dump_streams(self.streams), 0
-            # A snapshot with no stream does not bind the settings, so no journal may lean on it.
-            self._journal_room = max(len(entry), LEAST_JOURNAL_BYTES) if self.streams.engines else 0
-        size = min(CHUNK_BYTES, message_bytes // 2)
-        for start in range(0, len(entry), size):
-            mark = MORE if start + size < len(entry) else LAST
-            yield self._message(b"%d" % self._slots, mark + entry[start : start + size])
-            self._slots += 1
-        for unused in range(self._slots, slots_before):
-            yield self._message(b"%d" % unused, None)
 
-    def end_at(self, offset: int) -> Iterator[Message]:
-        """The head, once there is any state."""
-        if self._slots:
-            self.offset, self.is_of_deleted_topic = offset, False
-            source = {"topic": self.cluster.topic, "topic_id": self.topic_id, "offset": offset}
-            head = {"format": FORMAT, **source, "slots": self._slots, "prefix": self.dialect.prefix}
-            yield self._message(HEAD, json.dumps(head).encode())
+    def write(self, offset: int, allowance: Allowance, message_bytes: int) -> list[Message]:
+        """One transaction's messages: the batches recorded, the upkeep that is allowed, and the head."""
+        size, pairs = min(CHUNK_BYTES, message_bytes // 2), list[tuple[bytes, bytes | None]]()
+        if self._journal_room < 0 and allowance.left > 0:
+            self._snapshot = snapshot = self._snapshot or Snapshot(self.streams, self._bank.other(), size)
+            pairs += snapshot.take(allowance)
+            if snapshot.is_whole:
+                self._turn_to(snapshot)
+        if journal := self._unwritten:
+            pairs += self._bank.append(journal if self._bank.slots else [self._blank, *journal], size)
+            self._unwritten = []
+        self._unused.difference_update(key for key, _ in pairs)
+        while self._unused and allowance.left > 0:
+            pairs.append((self._unused.pop(), None))
+            allowance.left -= DELETION_BYTES
+        if self._bank.slots:
+            self.offset, self.is_of_deleted_topic, self.stamp = offset, False, uuid.uuid4().hex
+            pairs.append((HEAD, self._head()))
+        return [Message(self.cluster.state_topic, value, key, [], self.partition) for key, value in pairs]
 
-    def _message(self, key: bytes, value: bytes | None) -> Message:
-        return Message(self.cluster.state_topic, value, key, [], self.partition)
+    def _turn_to(self, snapshot: Snapshot) -> None:
+        self._unused.update(self._bank.keys())
+        self._bank, self._snapshot, self._unwritten = snapshot.bank, None, []
+        # With no journal, state that has no key does not bind the settings.
+        self._journal_room = max(snapshot.size, LEAST_JOURNAL_BYTES) if self.streams.engines else 0
 
-    def _read(self, keep_waiting: Callable[[], bool]) -> dict[bytes, bytes | None]:
-        """The last committed value of each key. It waits out open transactions: committed ones may lie behind."""
-        place = TopicPartition(self.cluster.state_topic, self.partition)
-        with closing(self.cluster.consumer(isolation_level="read_uncommitted")) as consumer:
-            end = consumer.end_offsets([place])[place]
-        messages: dict[bytes, bytes | None] = {}
-        if not end:
-            return messages
-        with closing(self.cluster.consumer(max_partition_fetch_bytes=2**24, fetch_max_wait_ms=100)) as consumer:
-            consumer.assign([place])
-            moved = time.monotonic()
-            while (consumer.position(place, timeout_ms=1000) or 0) < end:
-                if not keep_waiting():
-                    raise KafkaTimeoutError("stopped while restoring")
-                if polled := consumer.poll(100).get(place):
-                    messages |= {message.key: message.value for message in polled}
-                    moved = time.monotonic()
-                elif time.monotonic() - moved > self.cluster.patience_ms / 1000:
-                    raise Blocked(f"partition {self.partition} of {place.topic}")
-        return messages
+    def _head(self) -> bytes:
+        source = {"topic": self.cluster.topic, "topic_id": self.topic_id, "offset": self.offset}
+        bank = {"bank": self._bank.name, "slots": self._bank.slots, "parts": self._bank.parts}
+        head = {"format": FORMAT, **source, **bank, "prefix": self.dialect.prefix, "stamp": self.stamp}
+        return json.dumps(head).encode()
 
-    def _entries(self, messages: dict[bytes, bytes | None]) -> list[bytes]:
+    def _take_head(self, text: bytes) -> None:
         try:
-            head = json.loads(messages.get(HEAD) or b"")
-            version, topic, self.offset, self._slots = (head[name] for name in ("format", "topic", "offset", "slots"))
+            head = json.loads(text)
+            version, topic, self.offset = (head[name] for name in ("format", "topic", "offset"))
+            self._bank = Bank(head.get("bank", ""), head["slots"], head.get("parts", 1))
+            is_sound = 0 < self._bank.parts <= self._bank.slots
         except (ValueError, KeyError, TypeError):
-            raise InputError("its head is missing or damaged") from None
+            is_sound = False
+        if not is_sound:
+            raise InputError("its head is missing or damaged")
         if version > FORMAT:
             raise InputError(f"it has format {version}, which needs a newer fomostream")
         if topic != self.cluster.topic:
@@ -124,13 +171,4 @@ class StateLog:
         self.is_of_deleted_topic = (
             None not in (head.get("topic_id"), self.topic_id) and head["topic_id"] != self.topic_id
         )
-        self.dialect.prefix = head.get("prefix", "")
-        entries, chunks = [], []
-        for slot in range(self._slots):
-            if not (value := messages.get(b"%d" % slot)):
-                raise InputError(f"its slot {slot} is missing")
-            chunks.append(value[1:])
-            if value[:1] == LAST or slot == self._slots - 1:
-                entries.append(b"".join(chunks))
-                chunks = []
-        return entries
+        self.dialect.prefix, self.stamp = head.get("prefix", ""), head.get("stamp", "")

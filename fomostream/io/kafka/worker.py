@@ -6,7 +6,8 @@
 4. Decode the records. Put back those that must wait, as for a schema.
 5. Take any new verdicts on incidents, and score the records.
 6. Write the outputs, the incidents, the state and the offsets in one transaction. The broker refuses it if the
-   generation has passed.
+   generation has passed. A large snapshot goes on in the next turns, with its partition's offset, so that holds for
+   each piece of it too.
 
 After any failure, memory is ahead of the broker. So all of it is dropped, and the worker joins again as if new.
 """
@@ -21,6 +22,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from kafka import ConsumerRebalanceListener, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
+from kafka.structs import MemberState
 
 from fomostream.errors import InputError
 from fomostream.io.incident_lines import Deliver
@@ -29,7 +31,7 @@ from fomostream.io.kafka.monitor import Monitor
 from fomostream.io.kafka.partitions import Partitions
 from fomostream.io.kafka.reading import JsonReader, Read, Reader
 from fomostream.io.kafka.scoring import Scoring, Step
-from fomostream.io.kafka.state_log import StateLog
+from fomostream.io.kafka.state_log import Allowance, StateLog
 from fomostream.io.kafka.topics import MissingTopic, check_compaction, describe, prepare_topics, start_at_latest
 from fomostream.io.kafka.transactions import FATAL, Message, Refused, close, commit
 from fomostream.io.kafka.verdicts import VerdictReader
@@ -120,7 +122,8 @@ class Worker(ConsumerRebalanceListener):
                     self.reassigned.clear()
                     held.adopt()
                     has_joined = True
-                else:
+                # In a rebalance, `generation` may be newer than what is held, or none. Neither would be refused.
+                elif generation.state == MemberState.STABLE:
                     self._score_and_commit(held, polled, producer, generation)
                 self.tally.ready = has_joined and not self.reader.is_waiting
                 if self.reader.is_waiting:
@@ -151,20 +154,22 @@ class Worker(ConsumerRebalanceListener):
         offsets = held.moved({place: read.messages for place, read in decoded.items()})
         is_new = all(state.offset is None for state in held.logs.values())
         steps: list[Step] = []
-        heads: list[Message] = []
+        saved: list[Message] = []
+        allowance, message_bytes = Allowance(), self.scoring.limits[self.cluster.state_topic].message_bytes
         for place, state in held.logs.items():
             read = decoded.get(place, Read([], [], []))
-            own = list(self.scoring.steps(state, read, self.verdicts.latest, is_new))
-            if own or place in offsets:
+            own = [] if state.is_frozen else list(self.scoring.steps(state, read, self.verdicts.latest, is_new))
+            if own or place in offsets or (state.needs_upkeep and allowance.left > 0):
                 steps += own
-                heads += state.end_at(offsets.setdefault(place, held.offsets[place]))
+                saved += state.write(offsets.setdefault(place, held.offsets[place]), allowance, message_bytes)
         if not offsets:
             if self.tally.ready and self.tally.lag == {place.partition: 0 for place in held.logs}:
                 self.tally.note_progress()
             return
-        messages = [message for step in steps for message in step.messages] + heads
+        messages = [message for step in steps for message in step.messages] + saved
+        stamped = {place: OffsetAndMetadata(to, held.logs[place].stamp, -1) for place, to in offsets.items()}
         try:
-            commit(producer, messages, {at: OffsetAndMetadata(to, "", -1) for at, to in offsets.items()}, generation)
+            commit(producer, messages, stamped, generation)
         except errors.TopicAuthorizationFailedError:
             if all(message.topic != self.cluster.incident_topic for message in messages):
                 raise
