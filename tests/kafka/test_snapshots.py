@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 from kafka import OffsetAndMetadata, TopicPartition
+from kafka.admin import MemberToRemove
 
 from fomostream.errors import InputError
 from fomostream.io.kafka import slots, state_log
@@ -62,6 +63,13 @@ class Owner:
     def finish(self):
         return [self.write() for _ in iter(lambda: self.log.needs_upkeep, False)]
 
+    def expel_workers(self):
+        """As their sessions' timeout would, but at once."""
+        group = self.cluster.group
+        with closing(self.cluster.admin()) as admin:
+            members = admin.describe_groups([group])[group]["members"]
+            admin.remove_group_members(group, [MemberToRemove(member["member_id"]) for member in members])
+
     def is_saved(self):
         found = self.restored()
         return (found.offset, state.dump_streams(found.streams)) == (self.offset, state.dump_streams(self.log.streams))
@@ -101,7 +109,7 @@ def test_a_small_snapshot_and_the_deletion_of_the_last_take_no_transaction_of_th
 @pytest.mark.usefixtures("small_transactions")
 def test_transactions_are_bounded_and_the_state_is_whole_after_each(owner, rng):
     for rows in (20, 1):
-        owner.take(rng, 12, rows)
+        owner.take(rng, 8, rows)
         assert owner.log.is_frozen
         while owner.log.needs_upkeep:
             assert owner.is_saved()
@@ -162,15 +170,17 @@ def test_scores_outlast_a_kill_and_a_zombie_between_the_pieces_of_snapshots(topi
     inputs = [record | {"key": key} for record, key in zip(readings(rng, 1600), "abcdefgh" * 200, strict=True)]
     topic.produce(inputs[:1200])
     assert topic.worker(*options, command=command, env={"HALT": "SIGKILL"}).wait(120) == -signal.SIGKILL
+    owner.expel_workers()
     zombie = topic.worker(*options, command=command, env={"HALT": "SIGSTOP"})
     wait_for(lambda: os.waitid(os.P_PID, zombie.pid, os.WSTOPPED | os.WNOHANG))
+    owner.expel_workers()
     heir = topic.worker(*options, command=command)
     topic.read(1200)
     wait_for(lambda: json.loads(SlotReader(owner.cluster, 0, lambda: True).head)["parts"] > 1)
     heir.stop()
-    # The head now names the bank that the zombie is about to write to.
+    # It goes on to write its piece, and a head that is out of date.
     zombie.send_signal(signal.SIGCONT)
-    wait_for(lambda: "joining again" in zombie.log.read_text())
+    wait_for(lambda: "UnknownMemberIdError" in zombie.log.read_text())
     topic.produce(inputs[1200:])
     assert without_source(topic.read(1600, linger=0.5)) == piped(run, inputs, *options)
     wait_for(owner.has_no_spare_slots)

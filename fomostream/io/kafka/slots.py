@@ -33,7 +33,7 @@ class Bank:
     def other(self) -> "Bank":
         return Bank("" if self.name else "b")
 
-    def keys(self) -> Iterator[bytes]:
+    def slot_keys(self) -> Iterator[bytes]:
         return map(self._key, range(self.slots))
 
     def append(self, entries: Iterable[bytes], size: int) -> Iterator[tuple[bytes, bytes]]:
@@ -69,18 +69,27 @@ class SlotReader:
 
     def entries(self, bank: Bank) -> Iterator[bytes]:
         chunks = []
-        with closing(self._messages(self.offsets.get(next(bank.keys()), self.end))) as messages:
-            for slot, key in enumerate(bank.keys()):
-                offset = self.offsets.get(key)
-                if (value := next((each.value for each in messages if each.offset == offset), None)) is None:
-                    raise InputError(f"its slot {key.decode()} is missing or damaged")
-                chunks.append(value[1:])
-                if value[:1] == LAST or slot == bank.slots - 1:
-                    entry, chunks = b"".join(chunks), []
-                    yield entry
+        for slot, value in enumerate(self._values(bank)):
+            chunks.append(value[1:])
+            if value[:1] == LAST or slot == bank.slots - 1:
+                entry, chunks = b"".join(chunks), []
+                yield entry
 
     def has_grown(self) -> bool:
         return self._end() != self.end
+
+    def _values(self, bank: Bank) -> Iterator[bytes]:
+        """Slots are written in order, so none has to wait in memory unless the topic was copied in another."""
+        wanted = {self.offsets[key] for key in bank.slot_keys() if key in self.offsets}
+        waiting: dict[bytes, bytes] = {}
+        with closing(self._messages(min(wanted, default=self.end))) as messages:
+            for key in bank.slot_keys():
+                while key not in waiting:
+                    if key not in self.offsets or (message := next(messages, None)) is None:
+                        raise InputError(f"its slot {key.decode()} is missing")
+                    if message.offset in wanted:
+                        waiting[message.key] = message.value
+                yield waiting.pop(key)
 
     def _end(self) -> int:
         with closing(self.cluster.consumer(isolation_level="read_uncommitted")) as consumer:

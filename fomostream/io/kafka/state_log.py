@@ -109,7 +109,7 @@ class StateLog:
             if reader.has_grown():
                 raise CommitFailedError("the partition moved on to another worker") from None
             raise self.refusal(str(error)) from None
-        self._unused = reader.offsets.keys() - self._bank.keys()
+        self._unused = reader.offsets.keys() - self._bank.slot_keys()
 
     def refusal(self, cause: str) -> InputError:
         return InputError(
@@ -143,7 +143,7 @@ class StateLog:
         return [Message(self.cluster.state_topic, value, key, [], self.partition) for key, value in pairs]
 
     def _turn_to(self, snapshot: Snapshot) -> None:
-        self._unused.update(self._bank.keys())
+        self._unused.update(self._bank.slot_keys())
         self._bank, self._snapshot, self._unwritten = snapshot.bank, None, []
         # With no journal, state that has no key does not bind the settings.
         self._journal_room = max(snapshot.size, LEAST_JOURNAL_BYTES) if self.streams.engines else 0

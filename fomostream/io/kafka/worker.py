@@ -156,7 +156,8 @@ class Worker(ConsumerRebalanceListener):
         steps: list[Step] = []
         saved: list[Message] = []
         allowance, message_bytes = Allowance(), self.scoring.limits[self.cluster.state_topic].message_bytes
-        for place, state in held.logs.items():
+        # A snapshot that has begun goes first, so that one partition at most stands still.
+        for place, state in sorted(held.logs.items(), key=lambda each: not each[1].is_frozen):
             read = decoded.get(place, Read([], [], []))
             own = [] if state.is_frozen else list(self.scoring.steps(state, read, self.verdicts.latest, is_new))
             if own or place in offsets or (state.needs_upkeep and allowance.left > 0):
