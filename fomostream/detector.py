@@ -15,8 +15,7 @@ from fomostream.frames import flat, from_flat, from_table, names_of
 from fomostream.schema.cells import Records
 from fomostream.settings import Settings, read_span
 from fomostream.state import streams as state
-from fomostream.stream.baseline import Assessment
-from fomostream.stream.engine import Engine
+from fomostream.stream.engine import Engine, Outcome
 
 Record = Mapping[Any, Any]
 
@@ -121,21 +120,22 @@ class FoMoDetector(base.AnomalyDetector):
         # The stream's time is checked once for each refresh.
         self._checked = 0
         # The last record scored, so that learning it next costs no second inference.
-        self._last: tuple[Record, Records, Assessment | None] | None = None
+        self._last: tuple[Record, Records, Outcome | None] | None = None
 
     def score_one(self, x: Record) -> float:
         """Score `x` as the next record of the stream. The detector does not change."""
-        assessment = self._scored(x)
-        return assessment.scores.item() if assessment else 0.0
+        outcome = self._scored(x)
+        return outcome.score if outcome else 0.0
 
     def learn_one(self, x: Record) -> None:
-        self._engine.learn(*self._assess(x))
+        record, outcome = self._assess(x)
+        self._engine.learn(record, outcome.arrivals if outcome else None)
         self._learned()
 
     def p_value_one(self, x: Record) -> float:
         """The share of normal records expected to score as high as `x`. It is 1 during the warm-up."""
-        assessment = self._scored(x)
-        return assessment.p_values.item() if assessment else 1.0
+        outcome = self._scored(x)
+        return outcome.p_value if outcome else 1.0
 
     def predict_one(self, x: Record) -> bool:
         """Whether `x` is flagged, which it is when its p-value is at most `alpha`."""
@@ -143,7 +143,8 @@ class FoMoDetector(base.AnomalyDetector):
 
     def explain_one(self, x: Record) -> dict[Hashable, float]:
         """Each feature's share of the blame, largest first. It is empty during the warm-up."""
-        if (assessment := self._scored(x)) is None:
+        assessment, self._last = self._engine.assess(from_flat(flat(x))), None
+        if assessment is None or math.isnan(assessment.scores.item()):
             return {}
         features = {str(feature): feature for feature in x}
         shares = self._engine.blame(assessment, np.arange(1)).shares(0)
@@ -181,10 +182,10 @@ class FoMoDetector(base.AnomalyDetector):
         self._engine.process(from_table(frame if X is None else X), with_reasons=False)
         self._learned()
 
-    def _scored(self, x: Record) -> Assessment | None:
+    def _scored(self, x: Record) -> Outcome | None:
         """None during the warm-up."""
-        assessment = self._assess(x)[1]
-        return None if assessment is None or math.isnan(assessment.scores.item()) else assessment
+        outcome = self._assess(x)[1]
+        return None if outcome is None or math.isnan(outcome.score) else outcome
 
     def _learned(self) -> None:
         self._last, engine = None, self._engine
@@ -194,7 +195,7 @@ class FoMoDetector(base.AnomalyDetector):
             if doubt := engine.reservoir.timing.doubt(engine.reservoir.names, engine.reservoir.rows):
                 warnings.warn(f'{doubt} Settle it with date_order="dmy" or "mdy"', stacklevel=3)
 
-    def _assess(self, x: Record) -> tuple[Records, Assessment | None]:
+    def _assess(self, x: Record) -> tuple[Records, Outcome | None]:
         cells, last = flat(x), self._last
         try:
             same = last is not None and last[0] == cells
@@ -203,7 +204,7 @@ class FoMoDetector(base.AnomalyDetector):
             same = False
         if last is None or not same:
             records = from_flat(cells)
-            last = self._last = cells, records, self._engine.assess(records)
+            last = self._last = cells, records, self._engine.assess_one(records)
         return last[1], last[2]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -6,8 +6,10 @@ import pandas as pd
 import pytest
 from river import anomaly, base, checks, datasets, preprocessing
 
+import fomostream
 from fomostream import FoMoDetector
-from fomostream.model.scorer import Scorer
+from fomostream.stream import steady
+from fomostream.stream.engine import Engine
 from tests.helpers import as_csv, autoregressive
 
 
@@ -62,9 +64,9 @@ def test_scoring_and_explaining_do_not_learn(rng):
 
 
 def test_score_then_learn_costs_one_inference_unless_the_record_changed(rng, monkeypatch):
-    detector, calls, logits = FoMoDetector(), [], Scorer.logits
+    detector, calls, assess = FoMoDetector(), [], Engine.assess_one
     detector.learn_many(rng.normal(size=(300, 2)))
-    monkeypatch.setattr(Scorer, "logits", lambda self, rows: calls.append(rows) or logits(self, rows))
+    monkeypatch.setattr(Engine, "assess_one", lambda self, record: calls.append(record) or assess(self, record))
     x = {0: 0.1, 1: float("nan")}
     detector.score_one(x)
     detector.learn_one(x)
@@ -124,3 +126,19 @@ def test_blame_is_in_shares_under_the_user_s_own_names(rng):
 def test_a_bad_parameter_is_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         FoMoDetector(**bad)
+
+
+def test_a_record_alone_scores_as_in_a_batch_through_drafts_and_questions(rng):
+    frame = pd.DataFrame(rng.normal(size=(8000, 3)), columns=list("abc")).assign(time=1.7e9 + np.arange(8000))
+    frame["mode"] = rng.choice(["idle", "busy"], 8000)
+    frame.loc[3000, "a"], frame.loc[3500, "b"], frame.loc[7700, "mode"] = np.nan, -1e200, "new"
+    detector, scores, served = FoMoDetector(context_size=600), [], set()
+    for index, x in enumerate(frame.to_dict("records")):
+        if index % 97 == 0:
+            detector.score_one(x | {"a": 50})
+            detector.score_many(frame[:3000]) if index == 4850 else detector.explain_one(x)
+        scores.append(detector.score_one(x))
+        detector.learn_one(x)
+        served.add(detector._engine.reservoir.served - detector._engine.reservoir.fitted)
+    assert max(served) >= steady.LEAD
+    assert scores == fomostream.score(frame, context_size=600)["score"].fillna(0).tolist()

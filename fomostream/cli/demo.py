@@ -44,7 +44,9 @@ def _tried(title: str, note: str, file: Path, routing: Routing, warmup: int, fol
     from fomostream.report.backtest import Backtest
     from fomostream.report.page import Section, describe
     from fomostream.stream.keyed import Streams
+    from fomostream.stream.preload import share_compilation
 
+    share_compilation()
     click.echo(f"\n{title}\n{click.wrap_text(note, 100)}\n")
     backtest = Backtest(Streams(Settings(warmup=warmup), routing, quiet=True))
     with file.open("rb") as source:

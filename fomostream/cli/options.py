@@ -114,7 +114,9 @@ def streams_of(options: dict[str, Any], settings: Settings) -> Callable[[], "Str
     from fomostream.io.source import read_known_good
     from fomostream.model.scorer import load_model
     from fomostream.stream.keyed import Streams
+    from fomostream.stream.preload import share_compilation
 
+    share_compilation()
     load_model(settings.model, settings.device)
     routing = Routing(options["key"], options["feedback_column"], options["max_keys"], options.get("labels"))
     known_good = options["context"] and read_known_good(options["context"], csv_options_of(options), routing.key)

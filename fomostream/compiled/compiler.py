@@ -18,7 +18,7 @@ _njit: Any = numba.njit
 
 def _cached(**options: Any) -> Any:
     def decorate(function: Callable[..., Any]) -> Any:
-        kernel = _njit(function, nogil=True, error_model="numpy", **options)
+        kernel = _njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
         kernel._cache = KernelCache(function)
         return kernel
 
@@ -28,6 +28,8 @@ def _cached(**options: Any) -> Any:
 compiled = _cached()
 # For kernels that make no array. They skip the counting of references, which can cost more than their work.
 in_place = _cached(_nrt=False)
+# For steps that only kernels call. A way in from Python can take longer to compile than the step does.
+step = _njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 # For the small steps of a kernel, whose calls would cost more than they do.
 inlined = _njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 
@@ -36,16 +38,21 @@ class _Notice(event.Listener):
     """A minute of silence would look like a hang."""
 
     given = False
+    # What else to do then, if the kernels can be kept.
+    action: Callable[[], object] | None = None
 
     def on_start(self, started: Any) -> None:
         kernel = started.data["dispatcher"]
         if not self.given and isinstance(kernel._cache, KernelCache):
             self.given, kept = True, os.access(kernel._cache.cache_path, os.W_OK)
             later = "later runs start at once" if kept else "to keep them, set NUMBA_CACHE_DIR to a writable folder"
-            log.info(f"compiling the kernels for this processor; {later}")
+            log.info(f"compiling the kernels for this processor, which takes about half a minute; {later}")
+            if kept and self.action:
+                self.action()
 
     def on_end(self, ended: Any) -> None:
         """Nothing to add."""
 
 
-event.register("numba:compile", _Notice())
+first_compilation = _Notice()
+event.register("numba:compile", first_compilation)

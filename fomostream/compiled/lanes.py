@@ -162,6 +162,17 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def first_lanes(_: Any, a: Any, count: Any) -> Any:
+    """`a` in its first `count` lanes, and 0 in the rest."""
+
+    def emit(builder: Any, vector: Any, counts: Any) -> Any:
+        kept = builder.fcmp_ordered("<", _VECTOR([float(lane) for lane in range(LANES)]), counts)
+        return builder.select(kept, vector, _VECTOR(0.0))
+
+    return _lanewise(emit, _lanes, a, count)
+
+
+@intrinsic
 def tagged(_: Any, a: Any, tags: Any) -> Any:
     """`a` with its last TAG_BITS bits replaced by the whole numbers `tags`, so that a minimum says where it was."""
 

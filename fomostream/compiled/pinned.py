@@ -28,12 +28,15 @@ class Pins:
         self.address, self.first = table.ctypes.data, addresses[0]
         self._numba_type_, self._held = numba_type, (table, held)
 
+    def __getitem__(self, key: int) -> Any:
+        raise TypeError("only a kernel can open pins")
+
     def __reduce__(self) -> Any:
         raise TypeError("a copy of these addresses would still point at the original's arrays")
 
 
 def pin(value: tuple[Any, ...]) -> Pins:
-    """`value` holds arrays, ints, floats and more such tuples. A kernel sees later changes to the arrays' cells."""
+    """`value` holds arrays, ints, floats, pins and more such tuples. A kernel sees later changes to their cells."""
     words = np.fromiter(_words(value), np.int64)
     return Pins([words.ctypes.data], _PinsType(numba.typeof(value)), (words, value))
 
@@ -64,11 +67,13 @@ def _words(value: Any) -> Iterator[int]:
     if isinstance(value, np.ndarray):
         # It has no owner that Numba would count references to, and no Python object.
         yield from (0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides)
+    elif isinstance(value, Pins):
+        yield value.address
     elif isinstance(value, tuple):
         for part in value:
             yield from _words(part)
     else:
-        yield {int: np.int64, float: np.float64}[type(value)](value).view(np.int64)
+        yield {int: np.int64, float: np.float64}[type(value)](value).view(np.int64).item()
 
 
 class _PinsType(types.Type):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fomostream.compiled.compiler import in_place, inlined
+from fomostream.compiled.compiler import inlined, step
 from fomostream.compiled.lanes import LANES, Lanes, aligned, fma, load, number, padded, splat, store
 
 
@@ -26,7 +26,7 @@ def add_products(sums: tuple[Lanes, ...], values: tuple[Lanes, ...], factor: Lan
     return fma(w, factor, a), fma(x, factor, b), fma(y, factor, c), fma(z, factor, d)
 
 
-@in_place
+@step
 def affine(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
     """`out = rows @ weights + bias`. A row's sums run in one order in any batch, so batching changes no bit."""
     inputs, tiled = panels.shape[1] - 1, len(rows) - len(rows) % 4

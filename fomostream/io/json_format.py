@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
@@ -15,7 +15,7 @@ from fomostream.io.dialect import Dialect
 from fomostream.io.fields import ADDED, Parsed, free_prefix
 from fomostream.io.lines import Fragment
 from fomostream.io.reasons import reason
-from fomostream.schema.cells import MAX_COLUMNS, MAX_DEPTH, encode_mappings, flatten
+from fomostream.schema.cells import MAX_COLUMNS, MAX_DEPTH, encode, encode_mappings, flatten
 from fomostream.schema.keys import key_columns, read_keys
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
@@ -60,13 +60,43 @@ class JsonFormat:
         self, texts: list[bytes], places: Sequence[int], default_keys: Sequence[str] = ()
     ) -> Iterator[Parsed]:
         start = 0
-        for objects in in_batches(map(self._read, texts)):
-            part = slice(start, start := start + len(objects))
-            yield self._batch(objects, places[part], default_keys[part])
+        while start < len(texts):
+            part = slice(start, start + MOST_CELLS // max(len(self._shape or ()), 16))
+            if alike := self._read_alike(texts[part]):
+                yield self._alike_batch(alike, texts[part], places[part], default_keys[part])
+                start = part.stop
+                continue
+            for objects in in_batches(map(self._read, texts[part])):
+                part = slice(start, start := start + len(objects))
+                yield self._batch(objects, places[part], default_keys[part])
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         rejected = {row: f"line {parsed.line_numbers[row]}: {cause}" for row, cause in results.rejected.items()}
         return render_lines(parsed, results._replace(rejected=rejected))
+
+    def _read_alike(self, texts: list[bytes]) -> list[dict[str, Any]] | None:
+        """Quickly, if all are flat objects with the last one's fields."""
+        data = b"".join(texts)
+        if not self._shape or b"[" in data or data.count(b"{") != len(texts) or set(map(type, texts)) != {bytes}:
+            return None
+        try:
+            records = list(map(orjson.loads, texts))
+        except orjson.JSONDecodeError:
+            return None
+        if set(map(type, records)) != {dict} or not all(map(self._shape.__eq__, map(tuple, records))):
+            return None
+        keys = (record.get(column) for column in self._key_columns for record in records)
+        return None if any(map(_is_rounded, keys)) else records
+
+    def _alike_batch(
+        self, records: list[dict[str, Any]], texts: list[bytes], places: Sequence[int], default_keys: Sequence[str]
+    ) -> Parsed:
+        cells, rejected, keys = list(chain.from_iterable(map(dict.values, records))), dict[int, str](), None
+        if self.key is not None:
+            keys = _read_keys(self._key_columns, records, range(len(records)), default_keys, rejected)
+        prefix = self.dialect.prefix
+        originals = [(text.strip()[:-1] + b",", prefix) for text in texts]
+        return Parsed(Batch(encode(tuple(records[0]), cells, len(records)), keys, rejected), originals, places)
 
     def _read(self, text: bytes) -> _Object:
         opened = None
@@ -79,8 +109,7 @@ class JsonFormat:
                 self._shape = tuple(fields) if fields.keys() == nested.keys() else None
                 self._key_columns = key_columns(self.key, fields)
             for column in self._key_columns:
-                if type(key := fields.get(column)) is float and abs(key) >= 2**63:
-                    # orjson rounds an integer of over 64 bits.
+                if _is_rounded(fields.get(column)):
                     fields = flatten(_load_exactly(text))
             return _Object(fields, (opened, self.dialect.prefix), None, self._key_columns)
         except InputError as error:
@@ -168,6 +197,11 @@ def _read_keys(
         if cause:
             rejected.setdefault(row, cause)
     return keys
+
+
+def _is_rounded(cell: Any) -> bool:
+    """orjson rounds an integer of over 64 bits."""
+    return type(cell) is float and abs(cell) >= 2**63
 
 
 def _load(text: bytes) -> dict[str, Any]:

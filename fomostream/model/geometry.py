@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtri
 
-from fomostream.compiled.lanes import padded
+from fomostream.compiled.lanes import aligned, padded
 from fomostream.compiled.product import pack
 from fomostream.compiled.threads import in_parts
 from fomostream.evidence import BLOCK, CONSTANT_SCALE, SMALLEST
@@ -33,20 +33,21 @@ TIE_BREAK = 3e-4
 def fit_geometry(context: np.ndarray, gap: int = 0, seed: int = 0) -> Geometry:
     """`context` is finite, (n, d) float64. Rows up to `gap` apart do not count as each other's neighbours."""
     marginals = fit_marginals(context)
-    points = np.concatenate(in_parts(lambda part: to_points(marginals, context[part]), len(context)), axis=1)
+    padded_points = np.concatenate(in_parts(lambda part: to_points(marginals, context[part]), len(context)), axis=1)
+    points = aligned(METRICS, *context.shape)
+    points[:] = padded_points[:, :, : context.shape[1]]
     sample, stretch = _draw(len(context), seed)
-    jittered = points[:, :, : context.shape[1]] * stretch
+    jittered = points * stretch
     neighbourhood = Neighbourhood(
         points, _distance_panels(jittered), sample, _distance_panels(jittered[0, sample]), gap
     )
-    return Geometry(marginals, neighbourhood, _fit_dependence(neighbourhood, context.shape[1]))
+    return Geometry(marginals, neighbourhood, _fit_dependence(neighbourhood, padded_points))
 
 
-def residuals(neighbourhood: Neighbourhood, points: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """`points` (METRICS, rows, p), less the mean of their neighbours in each metric."""
-    nearest = neighbours(neighbourhood, points, own)
-    sums = [neighbourhood.points[metric][nearest[metric].T].sum(axis=0) for metric in range(METRICS)]
-    return points - np.stack(sums) / NEIGHBOURS
+def _residuals(neighbourhood: Neighbourhood, points: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """The context's padded `points` (METRICS, n, p) at `own`, less the mean of their neighbours in each metric."""
+    nearest = neighbours(neighbourhood, theirs := points.take(own, 1), own)
+    return theirs - np.stack([points[metric][nearest[metric].T].sum(axis=0) for metric in range(METRICS)]) / NEIGHBOURS
 
 
 def column_traits(geometry: Geometry) -> np.ndarray:
@@ -105,11 +106,10 @@ def _distance_panels(points: np.ndarray) -> np.ndarray:
     return pack(-2 * points.mT, np.einsum("...d,...d", points, points), padding=float(FAR))
 
 
-def _fit_dependence(neighbourhood: Neighbourhood, d: int) -> Dependence:
-    points, sample = neighbourhood.points, neighbourhood.sample
-    n = points.shape[1]
+def _fit_dependence(neighbourhood: Neighbourhood, points: np.ndarray) -> Dependence:
+    (_, n, d), sample = neighbourhood.points.shape, neighbourhood.sample
     mean = np.ones(n, np.float32) @ points / n
-    parts = in_parts(lambda part: residuals(neighbourhood, points.take(sample[part], 1), sample[part]), len(sample))
+    parts = in_parts(lambda part: _residuals(neighbourhood, points, sample[part]), len(sample))
     local = np.concatenate(parts, axis=1)
     precision, conditional = zip(*(_invert(rows, d) for rows in (*(points - mean[:, None]), *local)), strict=True)
     leverage = np.zeros((2 * METRICS, n), np.float32)

@@ -40,7 +40,7 @@ class Marginals(NamedTuple):
 class Neighbourhood(NamedTuple):
     """The context as points to search."""
 
-    points: np.ndarray  # (METRICS, n, p)
+    points: np.ndarray  # (METRICS, n, d)
     panels: np.ndarray  # (METRICS, n / LANES, s + 1, LANES): a product ranks the rows by distance in s columns
     sample: np.ndarray  # (m,): the rows that routers read and that set what is typical, in order
     sample_panels: np.ndarray  # (m / LANES, s + 1, LANES): the sample alone, in the first metric

@@ -46,7 +46,9 @@ class TorchScorer:
 
     def _inputs(self, rows: np.ndarray, own: np.ndarray) -> tuple[Rows, Tensor]:
         if isinstance(self.prepare, QuantileInput):
-            return self._upload(self.prepare(rows))[None], self._upload(place(self.marginals, rows, own)[1].beyond)
+            return self._upload(self.prepare(rows))[None], self._upload(
+                place(self.marginals, rows, own, False)[1].beyond
+            )
         described: Described = self.prepare.describe(self._upload(rows), self._upload(own))
         return described, described.beyond[0]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fomostream.compiled.bisect import count_below
 from fomostream.compiled.compiler import compiled, inlined
 from fomostream.compiled.pinned import Pins, alone, joined, pin
 from fomostream.evidence import Slots
@@ -111,7 +112,7 @@ def read_stamps(cells: np.ndarray, zone: np.ndarray) -> tuple[np.ndarray, np.nda
 
 @inlined
 def _offset_at(zone: np.ndarray, instant: float) -> float:
-    return zone[1, np.searchsorted(zone[0], instant, "right") - 1]
+    return zone[1, count_below(zone[0], instant, True) - 1]
 
 
 @compiled

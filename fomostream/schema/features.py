@@ -83,7 +83,7 @@ class Features:
 def tabulate(features: Sequence[Features], owners: np.ndarray, rows: np.ndarray) -> Table:
     """They must all have the same width."""
     # With no usable column, one constant feature makes every row the same.
-    return Table(*_table(joined([each.pins for each in features]), owners, rows, features[0].width or 1))
+    return Table(*table_of(joined([each.pins for each in features]), owners, rows, features[0].width or 1))
 
 
 def category_values(cells: np.ndarray) -> np.ndarray:
@@ -116,7 +116,7 @@ def _extent(rows: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 @compiled
-def _table(layouts: Pins, owners: np.ndarray, rows: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
+def table_of(layouts: Pins, owners: np.ndarray, rows: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
     features, numbers = np.zeros((len(rows), width)), _numbers(rows, layouts[0].sources)
     novel = np.zeros(len(rows), np.bool_)
     for row in range(len(rows)):

@@ -22,7 +22,7 @@ FIRST_EXPONENT, ZERO_OFFSET, NO_OFFSET, SWAPPABLE = 300, 64, 128, 129
 FIRST_CODE = math.ldexp(2**52, FIRST_EXPONENT)
 LONGEST_TEXT = 80
 
-_EPOCH, _TICK = datetime(1970, 1, 1), timedelta(seconds=1 / TICKS_PER_SECOND)
+_EPOCH_DAY, _TICK_MICROSECONDS = date(1970, 1, 1).toordinal(), 10**6 // TICKS_PER_SECOND
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_OR_TIME = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:$|[t _,])|\d\d?[-/.]\d\d?[-/.]\d{4}(?:$|[t _,])|\d{8}t\d{4}|\d{4}-\d\d$"
@@ -121,9 +121,11 @@ def _offset_only(name: str | None, offset: int | None) -> int | None:
 
 
 def _parts(stamp: datetime) -> tuple[int, int]:
-    offset, wall = stamp.utcoffset(), datetime.combine(stamp.date(), stamp.time())
+    seconds = (stamp.toordinal() - _EPOCH_DAY) * DAY + stamp.hour * HOUR + stamp.minute * MINUTE + stamp.second
+    offset = stamp.utcoffset()
     quarters = NO_OFFSET if offset is None else ZERO_OFFSET + round(offset.total_seconds() / 900)
-    return (wall - _EPOCH) // _TICK, quarters if 0 <= quarters < NO_OFFSET else NO_OFFSET
+    ticks = seconds * TICKS_PER_SECOND + stamp.microsecond // _TICK_MICROSECONDS
+    return ticks, quarters if 0 <= quarters < NO_OFFSET else NO_OFFSET
 
 
 def _code(ticks: int, kind: int) -> float:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from fomostream.compiled.bisect import count_below
 from fomostream.compiled.compiler import compiled, inlined
 from fomostream.compiled.lanes import LANES, Lanes, aligned, fma, load, magnitude, maximum, minimum, splat, store
 from fomostream.schema.stamps import DAY, HOUR, WEEK
@@ -133,7 +134,7 @@ def _interpolated(days: np.ndarray, scales: np.ndarray, walls: np.ndarray) -> np
     """(2, records, d)."""
     out = np.empty((2, len(walls), scales.shape[2]))
     for row, wall in enumerate(walls):
-        after = min(np.searchsorted(days, wall), len(days) - 1)
+        after = min(count_below(days, wall, False), len(days) - 1)
         before = max(after - 1, 0)
         share = min((wall - days[before]) / (days[after] - days[before]), 1) if after else 0
         for kind in range(2):
@@ -207,11 +208,7 @@ def _slot_before(times: np.ndarray, time: float) -> int:
     for low in range(min(guess, len(times) - 2), max(guess - 2, -1), -1):
         if times[low] <= time < times[low + 1]:
             return low
-    low, high = 0, len(times)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if times[middle] <= time else (low, middle)
-    return low
+    return max(count_below(times, time, True) - 1, 0)
 
 
 @inlined

@@ -60,22 +60,24 @@ def match(pasts: Pins, owners: np.ndarray) -> np.ndarray:
     """The matches (records, MATCHES) of the records that have been written at each past's end. It moves past them."""
     rows = len(owners)
     if rows < ROWS_PER_THREAD:
-        nearest = _nearest(pasts, owners, 0.0, 1.0)
+        nearest = find_nearest(pasts, owners, 0.0, 1.0)
     elif owners[0] == owners[-1]:
         # A record needs the profile that the last one left, so one key's work is shared by lags.
-        shares = in_parts(lambda part: _nearest(pasts, owners, part.start / rows, part.stop / rows), rows)
+        shares = in_parts(lambda part: find_nearest(pasts, owners, part.start / rows, part.stop / rows), rows)
         nearest = np.minimum.reduce(shares)
     else:
         cuts = np.r_[np.flatnonzero(np.diff(owners, prepend=-1)), rows]
         keys = len(cuts) - 1
-        parts = in_parts(lambda part: _nearest(pasts, owners[cuts[part.start] : cuts[part.stop]], 0.0, 1.0), keys, 1)
+        parts = in_parts(
+            lambda part: find_nearest(pasts, owners[cuts[part.start] : cuts[part.stop]], 0.0, 1.0), keys, 1
+        )
         nearest = np.concatenate(parts)
-    _finish(pasts, owners, nearest)
+    finish_matches(pasts, owners, nearest)
     return nearest
 
 
 @compiled
-def _nearest(pasts: Pins, owners: np.ndarray, least_share: float, most_share: float) -> np.ndarray:
+def find_nearest(pasts: Pins, owners: np.ndarray, least_share: float, most_share: float) -> np.ndarray:
     """Among that share of the tiles: squared distances, some tagged with their lag's index."""
     nearest, products = np.empty((len(owners), MATCHES), np.float32), np.empty((GROUP, TILE + 2 * LANES), np.float32)
     for row in range(len(owners)):
@@ -175,7 +177,7 @@ def _smooth(past: Past, own: int, tile: int, products: np.ndarray, nearest: np.n
 
 
 @in_place
-def _finish(pasts: Pins, owners: np.ndarray, nearest: np.ndarray) -> None:
+def finish_matches(pasts: Pins, owners: np.ndarray, nearest: np.ndarray) -> None:
     """Turn what was found into matches."""
     for row in range(len(nearest)):
         past = pasts[owners[row]]

@@ -102,7 +102,7 @@ class Timeline:
             self.matcher.skip(len(numbers))
         else:
             match(self.matcher.pins, owners)
-        _filter(self.pins, self.track, owners, usual, matches, np.empty((0, 0)))
+        run_filters(self.pins, self.track, owners, usual, matches, np.empty((0, 0)))
 
     def _resize(self, ahead: int, history: int | None = None) -> None:
         kept = self._z[: self._end[0]][-history if history else 0 :]
@@ -127,12 +127,12 @@ def trace(
     usual = _write(records, owners, numbers, usual)
     matches = match(joined([timeline.matcher.pins for timeline in timelines]), owners)
     tracks = joined([timeline.track for timeline in timelines])
-    return Trace(_filter(records, tracks, owners, usual, matches, features), matches)
+    return Trace(run_filters(records, tracks, owners, usual, matches, features), matches)
 
 
 def _write(records: Pins, owners: np.ndarray, numbers: np.ndarray, usual: np.ndarray | None) -> np.ndarray:
     """Return `usual` in the same units."""
-    _standardise(records, owners, numbers)
+    standardise(records, owners, numbers)
     if usual is None:
         return _NO_CALENDAR
     standard = np.zeros((len(usual), padded(usual.shape[1])), np.float32)
@@ -141,7 +141,7 @@ def _write(records: Pins, owners: np.ndarray, numbers: np.ndarray, usual: np.nda
 
 
 @in_place
-def _standardise(records: Pins, owners: np.ndarray, numbers: np.ndarray) -> None:
+def standardise(records: Pins, owners: np.ndarray, numbers: np.ndarray) -> None:
     """A missing cell repeats the last value."""
     ahead = 0
     for row in range(len(owners)):
@@ -165,7 +165,7 @@ def _standardise_usual(records: Pins, owners: np.ndarray, usual: np.ndarray, out
 
 
 @compiled
-def _filter(
+def run_filters(
     records: Pins, tracks: Pins, owners: np.ndarray, usual: np.ndarray, matches: np.ndarray, features: np.ndarray
 ) -> np.ndarray:
     """The statistics, for as many records as have `features`: all or none."""

@@ -13,7 +13,7 @@ from fomostream.errors import InputError
 from fomostream.io.dialect import Dialect
 from fomostream.paging.incident import Line
 from fomostream.state.inbox import LOCK_FILE, STATE_FILE
-from fomostream.state.streams import restore_streams, write_streams
+from fomostream.state.streams import dump_streams, restore_streams
 from fomostream.stream.batch import Batch
 from fomostream.stream.keyed import Streams
 
@@ -84,7 +84,7 @@ class StateFolder:
         started, partial = time.monotonic(), self.file.with_suffix(".partial")
         try:
             with partial.open("wb") as file:
-                write_streams(file, self.streams, self.dialect)
+                file.write(dump_streams(self.streams, self.dialect))
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(self.file)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any, BinaryIO
+from typing import Any
 
 from fomostream.errors import InputError
 from fomostream.io.dialect import Dialect
@@ -10,7 +10,7 @@ from fomostream.paging.incident import Line
 from fomostream.schema.cells import Records
 from fomostream.schema.keys import as_key
 from fomostream.settings import Settings, show_span
-from fomostream.state.container import Arrays, Saved, Tensors, joined, pack, parted, unpack, write
+from fomostream.state.container import Arrays, Saved, joined, pack, parted, unpack
 from fomostream.state.engines import dump_engine, load_engine
 from fomostream.state.migrations import from_format_1
 from fomostream.state.pagers import dump_lines, dump_pager, load_lines, restore_pager
@@ -29,11 +29,6 @@ Dumped = dict[str, tuple[dict[str, Any], Arrays]]
 
 def dump_streams(streams: Streams, dialect: Dialect | None = None) -> bytes:
     return pack(*_with_pager(streams, _dumped(streams.engines), dialect))
-
-
-def write_streams(file: BinaryIO, streams: Streams, dialect: Dialect) -> None:
-    """What `dump_streams` holds, with no copy of it in memory."""
-    write(file, *_with_pager(streams, _dumped(streams.engines), dialect))
 
 
 def dump_parts(streams: Streams) -> Iterator[bytes]:
@@ -108,12 +103,12 @@ def _groups(engines: dict[str, Engine]) -> Iterator[Dumped]:
         yield group
 
 
-def _with_pager(streams: Streams, dumped: Dumped, dialect: Dialect | None) -> tuple[dict[str, Any], Tensors]:
+def _with_pager(streams: Streams, dumped: Dumped, dialect: Dialect | None) -> tuple[dict[str, Any], Arrays]:
     (header, arrays), (pager, beats) = _described(dumped, _binding(streams)), dump_pager(streams.pager)
     return header | {"pager": pager, "dialect": vars(dialect or Dialect())}, {**arrays, "beats": beats}
 
 
-def _described(dumped: Dumped, settings: dict[str, Any]) -> tuple[dict[str, Any], Tensors]:
+def _described(dumped: Dumped, settings: dict[str, Any]) -> tuple[dict[str, Any], Arrays]:
     described = [{"key": key, **entry} for key, (entry, _) in dumped.items()]
     return {"settings": settings, "streams": described}, joined([arrays for _, arrays in dumped.values()])
 

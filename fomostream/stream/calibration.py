@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fomostream.compiled.bisect import count_below
 from fomostream.compiled.compiler import compiled
 from fomostream.compiled.pinned import Pins, alone, pin
 
@@ -68,7 +69,7 @@ def calibrate(calibrations: Pins, owners: np.ndarray, logits: np.ndarray) -> np.
         if logit > ordered[anchor]:
             rank = (n - anchor + held_back) * (1 + (logit - ordered[anchor]) / (scale * shape)) ** -shape
         else:
-            rank = n + 1 + held_back - np.searchsorted(ordered, logit)
+            rank = n + 1 + held_back - count_below(ordered, logit, False)
         p_values[row] = max(min(rank / (n + 1 + held_back), 1), USUAL_P_VALUE if logit <= usual else 1e-300)
     return p_values
 

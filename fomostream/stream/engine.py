@@ -3,9 +3,11 @@
 A record is scored against the baseline, and then waits in the reservoir for the next refresh.
 """
 
+import math
 from collections.abc import Hashable
 from datetime import timedelta
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,11 +21,12 @@ from fomostream.stream import steady
 from fomostream.stream.baseline import Assessment, Baseline, assess
 from fomostream.stream.blame import Blame, blame
 from fomostream.stream.context import Context
+from fomostream.stream.lone import Lone
 from fomostream.stream.newcomers import screen_columns
 from fomostream.stream.position import Position
 from fomostream.stream.reading import rows_per_pass
 from fomostream.stream.refresh import FEWEST_ROWS, Refresher
-from fomostream.stream.reservoir import Reservoir
+from fomostream.stream.reservoir import Arrivals, Reservoir
 from fomostream.stream.results import Results
 from fomostream.stream.rounds import Rounds
 from fomostream.stream.verdicts import Verdicts
@@ -32,6 +35,14 @@ from fomostream.stream.verdicts import Verdicts
 CLOCKED_ROWS = 4
 # A stream that has shown no time in this many records has none.
 PATIENCE_ROWS = 32
+
+
+class Outcome(NamedTuple):
+    """Of one record. Its score and p-value are NaN in a warm-up of some duration."""
+
+    score: float
+    p_value: float
+    arrivals: Arrivals
 
 
 class Engine:
@@ -107,6 +118,18 @@ class Engine:
             return None
         return assess([baseline], alone(len(records.values)), self.reservoir.align(records))
 
+    def assess_one(self, record: Records) -> Outcome | None:
+        """The same for a record alone, more quickly. Its arrivals hold until the next is assessed."""
+        if lone := self._lone:
+            if self._before:
+                self._before.restore()
+            row = record.values if record.names == self.reservoir.in_order else self.reservoir.align(record)
+            self._before = lone.before
+            if not math.isnan(score := lone.score(row)):
+                return Outcome(score, lone.arrivals.p_values.item(), lone.arrivals)
+        assessment = self.assess(record)
+        return assessment and Outcome(assessment.scores.item(), assessment.p_values.item(), assessment.arrivals)
+
     def scores(self, records: Records) -> np.ndarray:
         """The same for any number of records, in passes that bound the memory. They are 0 in warm-up."""
         scores = np.zeros(len(records.values))
@@ -122,12 +145,16 @@ class Engine:
         assert self.context is not None
         return blame([self.context], alone(len(chosen)), assessment.reading, chosen)
 
-    def learn(self, records: Records, assessment: Assessment | None) -> int:
+    def learn(self, record: Records, arrivals: Arrivals | None) -> int:
         """Take in the record that was last assessed. Return what `refresh_if_due` does."""
-        self._before = None
-        place = self.reservoir.append(screen_columns(records, self.reservoir, self.settings))
-        if assessment:
-            self.reservoir.note_arrivals(place, assessment.arrivals)
+        reservoir, self._before = self.reservoir, None
+        is_plain = (lone := vars(self).get("_lone")) and arrivals is lone.arrivals
+        if is_plain and record.names == reservoir.in_order and not record.labels:
+            place = reservoir.append_aligned(record.values)
+        else:
+            place = reservoir.append(screen_columns(record, reservoir, self.settings))
+        if arrivals:
+            reservoir.note_arrivals(place, arrivals)
         return self.refresh_if_due()
 
     def refresh_if_due(self) -> int:
@@ -157,6 +184,10 @@ class Engine:
             self.baseline.feedback.add(rows, is_outlier)
         return self._refresh(self.baseline) if self.baseline and self.verdicts.need_refresh() else 0
 
+    @cached_property
+    def _lone(self) -> Lone | None:
+        return Lone.of(self.baseline) if self.baseline else None
+
     @property
     def _refresher(self) -> Refresher:
         return Refresher(self.reservoir, self.verdicts, self.settings, self.model)
@@ -170,6 +201,7 @@ class Engine:
                 self._before = Position(baseline.context.moving)
             if count > 1:
                 baseline.context.reserve(count)
+                vars(self).pop("_lone", None)
         return baseline
 
     def _carry_on(self, baseline: Baseline) -> bool:
@@ -218,6 +250,7 @@ class Engine:
 
     def _use(self, baseline: Baseline) -> None:
         context = baseline.context
+        vars(self).pop("_lone", None)
         context.forget(self.reservoir.next_refresh - self.reservoir.size)
         self.baseline, self._roles = baseline if context.is_usable else None, context.roles
 

@@ -7,10 +7,10 @@ class Position:
     """What the `moving` arrays hold now. As a context manager, it restores them at the end."""
 
     def __init__(self, moving: list[np.ndarray]) -> None:
-        self._saved = [(array, array.copy()) for array in moving]
+        self.pairs = [(array, array.copy()) for array in moving]
 
     def restore(self) -> None:
-        for array, saved in self._saved:
+        for array, saved in self.pairs:
             array[...] = saved
 
     def __enter__(self) -> None:

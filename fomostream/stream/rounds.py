@@ -101,7 +101,7 @@ class Rounds:
         live = not engine.reservoir.has_had(record)
         if assessment := engine.assess(record):
             self._fill([engine], alone(1), rows, assessment, self.suspects if live else None)
-        adopted = engine.learn(record, assessment) if live else 0
+        adopted = engine.learn(record, assessment.arrivals if assessment else None) if live else 0
         self._promote(rows, adopted + engine.take_verdicts(record, self.verdicts[rows] == OUTLIER))
 
     def _refresh(self, due: list[Turn]) -> None:

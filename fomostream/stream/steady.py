@@ -14,6 +14,7 @@ import numpy as np
 
 from fomostream.compiled.threads import beside
 from fomostream.schema.cells import is_number, run_lengths
+from fomostream.schema.stamps import WEEK
 from fomostream.signals.matcher import REFRESH_EVERY
 from fomostream.stream import admission
 from fomostream.stream.baseline import Baseline
@@ -35,6 +36,9 @@ def is_steady(baseline: Baseline, verdicts: Verdicts) -> bool:
     reservoir = baseline.reservoir
     if len(baseline.context.members) < baseline.settings.context_size or len(verdicts.rows):
         return False
+    # A slow stream's calendar would fall behind, and such a stream can well afford its refreshes.
+    if reservoir.timing.seasonal and reservoir.size - reservoir.fitted > CHECK_EVERY and _age(baseline) > WEEK:
+        return False
     if run_lengths(baseline.context.outages.blank(reservoir.rows[-CHECK_EVERY - LONGEST_GAP :])).max() > LONGEST_GAP:
         return False
     # A column that has begun to hold numbers is news, though nothing is flagged for it.
@@ -43,11 +47,19 @@ def is_steady(baseline: Baseline, verdicts: Verdicts) -> bool:
     return not (silent & is_number(rows[-2:]).all(axis=0)).any() and admission.is_calm(reservoir, CHECK_EVERY)
 
 
+def _age(baseline: Baseline) -> float:
+    """The seconds that the records since the context was made span, by their middle half. It is 0 with no clock."""
+    reservoir, clock = baseline.reservoir, baseline.context.meter.clock
+    instants = clock.stamps(reservoir.rows[reservoir.fitted :: 16])[0] if clock else np.empty(0)
+    instants = np.sort(instants[~np.isnan(instants)])
+    return 2 * float(instants[-1 - len(instants) // 4] - instants[len(instants) // 4]) if len(instants) else 0
+
+
 def needs_draft(reservoir: Reservoir) -> bool:
     """It is begun early if something rare keeps coming, such as a new category."""
     since = reservoir.p_values[reservoir.fitted : reservoir.size]
     rare = np.count_nonzero(since <= NOVEL_P_VALUE) - NOVEL_P_VALUE * len(since)
-    return not reservoir.drafted and (len(since) >= DRAFT_EVERY or rare >= OCCASIONS)
+    return not reservoir.drafted and (len(since) >= DRAFT_EVERY or int(rare) >= OCCASIONS)
 
 
 def is_draft_due(reservoir: Reservoir) -> bool:

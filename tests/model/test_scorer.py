@@ -56,8 +56,9 @@ def test_cuda_without_a_gpu_is_an_error():
 
 def test_the_search_finds_the_neighbours_that_scikit_learn_does(rng):
     geometry, new = fit_geometry(rng.normal(size=(1234, 7))), np.full(100, -1)
-    points, _ = place(geometry.marginals, rng.normal(size=(100, 7)), new)
+    points, _ = place(geometry.marginals, rng.normal(size=(100, 7)), new, False)
     found = neighbours(geometry.neighbourhood, points, new)
+    points = points[..., :7]
     for metric, context in enumerate(geometry.neighbourhood.points):
         expected, _ = NearestNeighbors(n_neighbors=16).fit(context).kneighbors(points[metric])
         np.testing.assert_allclose(

@@ -1,15 +1,13 @@
 import signal
 import subprocess
-import tracemalloc
 
 import numpy as np
 import pytest
 
 from fomostream.settings import Routing, Settings
 from fomostream.state.folder import StateFolder
-from fomostream.stream.batch import Batch
 from fomostream.stream.keyed import Streams
-from tests.helpers import FOMOSTREAM, as_csv, autoregressive, records, wait_for
+from tests.helpers import FOMOSTREAM, as_csv, autoregressive, wait_for
 
 
 def test_two_runs_with_state_score_as_one(run, rng, tmp_path):
@@ -51,21 +49,6 @@ def test_unusable_state_is_refused_and_never_overwritten(run, rng, tmp_path, dam
     refused = run(content, "--state", file.parent, *options)
     assert (refused.code, refused.out, file.read_bytes()) == (1, b"", before)
     assert cause in refused.err
-
-
-def test_saving_makes_no_copy_of_the_state(rng, tmp_path):
-    batch = Batch(records(rng.normal(size=(6000, 100))), list(map(str, range(30))) * 200, {})
-    with StateFolder(tmp_path, lambda: Streams(Settings(), Routing("key"))) as folder:
-        folder.note(batch, folder.streams.process(batch).lines)
-        tracemalloc.start()
-        try:
-            folder.save()
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-    assert peak < 0.25 * folder.file.stat().st_size
-    with StateFolder(tmp_path, folder.new_streams) as again:
-        np.testing.assert_array_equal(again.streams.engines["29"].reservoir.rows, batch.records.values[29::30])
 
 
 def test_two_processes_cannot_share_a_folder(tmp_path):

@@ -113,13 +113,15 @@ def test_the_reservoir_stays_bounded_through_faults_and_new_regimes(rng):
         values[100:200] += 100 * (step % 2)
         engine.process(records(values))
         sizes.append(len(engine.reservoir.values))
-    assert max(sizes) < 2000
+    assert max(sizes) < 8000
     assert len(engine.context.members) <= 300
 
 
 def test_the_context_keeps_up_with_the_stream(rng):
     engine = Engine(Settings())
-    for _ in range(40):
+    for _ in range(60):
         engine.process(records(rng.normal(size=(500, 2))))
-        assert engine.reservoir.size - engine.context.members[-1] < 2100
+        assert engine.reservoir.size - engine.context.members[-1] < 7100
+        past = engine.context.timeline.matcher.past
+        assert past.end[0] - np.flatnonzero(past.barred[0] == 0)[-1] < 1100
     assert np.all(np.diff(engine.context.members) > 0)

@@ -70,7 +70,8 @@ AWKWARD = {
 
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_alpha_is_the_rate_on_awkward_streams(rng, kind):
-    p_values = stream(AWKWARD[kind](rng, 50_000)).p_values[5000:]
+    # Their rare values come in clusters, so one stream shows little of the rate.
+    p_values = np.array([stream(AWKWARD[kind](rng, 50_000)).p_values[5000:] for _ in range(2)])
     assert 0.005 < np.mean(p_values <= 0.01) < 0.02
     assert 0.001 / 3 < np.mean(p_values <= 0.001) < 0.003
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fomostream.compiled.bisect import count_below
 from fomostream.compiled.compiler import compiled
 
 # Chance makes fewer equal pairs than this for each larger group, unless it makes hardly any.
@@ -39,7 +40,7 @@ def copied(originals: Originals, rows: np.ndarray) -> np.ndarray:
     """For each row, the index of the original that it is a copy of, or -1."""
     (hashes, indices), own = originals, np.full(len(rows), -1)
     for row, wanted in enumerate(_hashes(rows)):
-        place = np.searchsorted(hashes, wanted)
+        place = count_below(hashes, wanted, False)
         if place < len(hashes) and hashes[place] == wanted:
             own[row] = indices[place]
     return own

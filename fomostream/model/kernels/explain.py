@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled
+from fomostream.compiled.compiler import compiled, inlined, step
 from fomostream.compiled.pinned import Pins, run_end
 from fomostream.model.kernels.search import group_size
 from fomostream.model.kernels.table_evidence import condition, neighbours, place
-from fomostream.model.layout import METRICS, NEIGHBOURS, Geometry, Marginals
+from fomostream.model.layout import METRICS, NEIGHBOURS, Dependence, Geometry, Marginals
 
 REPAIRS = 3
 # The range-scaled metric, in which a prediction converts back to the feature's own units.
@@ -28,16 +28,16 @@ def explain(contexts: Pins, owners: np.ndarray, rows: np.ndarray) -> tuple[np.nd
     return blame, expected
 
 
-@compiled
+@step
 def _repair(geometry: Geometry, rows: np.ndarray, blame: np.ndarray, expected: np.ndarray) -> None:
     """One bad feature makes those that depend on it look wrong too. So the worst is repaired to what the others
     predict, and the row is looked at again.
     """
     marginals, neighbourhood, dependence = geometry
     new, d = np.full(len(rows), -1), rows.shape[1]
-    residual, squares, solved, errors = np.empty((4, neighbourhood.points.shape[2]), np.float32)
+    residual, squares, solved, errors = np.empty((4, dependence.mean.shape[1]), np.float32)
     for repair in range(REPAIRS):
-        points, _ = place(marginals, rows, new)
+        points, _ = place(marginals, rows, new, np.bool_(False))
         nearest = neighbours(neighbourhood, points, new)
         for row in range(len(rows)):
             strength = np.zeros(d)
@@ -54,16 +54,25 @@ def _repair(geometry: Geometry, rows: np.ndarray, blame: np.ndarray, expected: n
                     doubt = max(1, (squares[j] - residual[j] ** 2) / (DISAGREEMENT * typical))
                     strength[j] += (errors[j] ** 2 + 0.1 * residual[j] ** 2 / typical) / doubt
             for j in range(d):
-                expected[row, j] = _predicted(geometry, points[LINEAR, row, j], errors[j], METRICS + LINEAR, j)
+                expected[row, j] = _predicted(
+                    marginals, dependence, points[LINEAR, row, j], errors[j], METRICS + LINEAR, j
+                )
             # A value far out of range draws odd neighbours, beside which the row's other values look wrong.
-            outside = _tails_outside(marginals, rows[row])
-            strength += outside**2
-            worst = outside.argmax() if outside.max() > 1 else strength.argmax()
+            worst, farthest, most = 0, 0, 0.0
+            for j in range(d):
+                outside = _tails_outside(marginals, rows[row, j], j)
+                strength[j] += outside**2
+                worst = j if strength[j] > strength[worst] else worst
+                farthest, most = (j, outside) if outside > most else (farthest, most)
+            worst = farthest if most > 1 else worst
             if blame[row, worst] == 0 and repair < REPAIRS - 1:
                 # Its neighbours were chosen to match the bad value, so the first guess comes from the whole context.
-                residual[:] = points[LINEAR, row] - dependence.mean[LINEAR]
+                for j in range(d):
+                    residual[j] = points[LINEAR, row, j] - dependence.mean[LINEAR, j]
                 condition(dependence, LINEAR, -1, residual, solved, errors)
-                expected[row, worst] = _predicted(geometry, points[LINEAR, row, worst], errors[worst], LINEAR, worst)
+                expected[row, worst] = _predicted(
+                    marginals, dependence, points[LINEAR, row, worst], errors[worst], LINEAR, worst
+                )
             rows[row, worst] = expected[row, worst]
             blame[row, worst] += strength[worst]
             if repair == REPAIRS - 1:
@@ -72,16 +81,15 @@ def _repair(geometry: Geometry, rows: np.ndarray, blame: np.ndarray, expected: n
                         blame[row, j] = BYSTANDER * strength[j]
 
 
-@compiled
-def _tails_outside(marginals: Marginals, row: np.ndarray) -> np.ndarray:
-    standard, ordered, tails = (row - marginals.centre) / marginals.scale, marginals.ordered, marginals.tails
-    return np.maximum((ordered[:, 0] - standard) / tails[0], (standard - ordered[:, -1]) / tails[1]).clip(0, 1e100)
+@inlined
+def _tails_outside(marginals: Marginals, value: float, j: int) -> float:
+    standard, ordered, tails = (value - marginals.centre[j]) / marginals.scale[j], marginals.ordered, marginals.tails
+    return min(max((ordered[j, 0] - standard) / tails[0, j], (standard - ordered[j, -1]) / tails[1, j], 0.0), 1e100)
 
 
-@compiled
-def _predicted(geometry: Geometry, point: float, error: float, kind: int, j: int) -> float:
-    marginals = geometry.marginals
-    standard = (point - error * geometry.dependence.conditional[kind, j]) * marginals.span[j]
+@inlined
+def _predicted(marginals: Marginals, dependence: Dependence, point: float, error: float, kind: int, j: int) -> float:
+    standard = (point - error * dependence.conditional[kind, j]) * marginals.span[j]
     return (
         marginals.centre[j] + min(max(standard, marginals.ordered[j, 0]), marginals.ordered[j, -1]) * marginals.scale[j]
     )

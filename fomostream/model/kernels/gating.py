@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from fomostream.compiled.compiler import compiled
+from fomostream.compiled.compiler import compiled, step
 from fomostream.compiled.lanes import LANES, fma, load, padded, splat, sqrt, store
 from fomostream.compiled.pinned import Pins, run_end
 from fomostream.evidence import TIME_EVIDENCE
@@ -99,7 +99,7 @@ def weigh(weighing: Weighing, evidence: np.ndarray, table_logits: np.ndarray) ->
     return logits
 
 
-@compiled
+@step
 def weigh_cells(weighing: Weighing, evidence: np.ndarray) -> np.ndarray:
     """(rows, p): what the time evidence makes of each cell. It is 0 for a usual one."""
     gates, direct, mix, knee, gain = weighing[:5]
@@ -128,6 +128,6 @@ def weigh_cells(weighing: Weighing, evidence: np.ndarray) -> np.ndarray:
     return cells
 
 
-@compiled
+@step
 def _softplus(x: float) -> float:
     return max(x, 0) + math.log1p(math.exp(-abs(x)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled
+from fomostream.compiled.compiler import compiled, step
 from fomostream.compiled.lanes import LANES, fma, largest, load, maximum, splat, sqrt, store, total
 from fomostream.compiled.pinned import Pins, run_end
 from fomostream.compiled.product import affine
@@ -80,7 +80,7 @@ def pool(pooling: Pooling, evidence: Evidence) -> np.ndarray:
     return features
 
 
-@compiled
+@step
 def _logits(network: Network, features: np.ndarray) -> np.ndarray:
     one, quarter = np.float32(1), np.float32(0.25)
     for row in range(len(features)):
@@ -95,14 +95,14 @@ def _logits(network: Network, features: np.ndarray) -> np.ndarray:
     return _through(_relu(_through(tokens, network.head)), network.logit)
 
 
-@compiled
+@step
 def _through(rows: np.ndarray, panels: np.ndarray) -> np.ndarray:
     out = np.empty((len(rows), len(panels) * LANES), np.float32)
     affine(rows, panels, out)
     return out
 
 
-@compiled
+@step
 def _normed(tokens: np.ndarray) -> np.ndarray:
     out = np.empty_like(tokens)
     width = tokens.shape[1]
@@ -120,7 +120,7 @@ def _normed(tokens: np.ndarray) -> np.ndarray:
     return out
 
 
-@compiled
+@step
 def _softmax(logits: np.ndarray) -> np.ndarray:
     """In place, over each vector: one head's routers."""
     for row in range(len(logits)):
@@ -137,7 +137,7 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return logits
 
 
-@compiled
+@step
 def _relu(values: np.ndarray) -> np.ndarray:
     for row in range(len(values)):
         for start in range(0, values.shape[1], LANES):
@@ -145,7 +145,7 @@ def _relu(values: np.ndarray) -> np.ndarray:
     return values
 
 
-@compiled
+@step
 def _add(tokens: np.ndarray, update: np.ndarray) -> None:
     for row in range(len(tokens)):
         for start in range(0, tokens.shape[1], LANES):

@@ -7,8 +7,22 @@ import math
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled
-from fomostream.compiled.lanes import LANES, fma, load, magnitude, minimum, splat, sqrt, store, total
+from fomostream.compiled.bisect import count_below
+from fomostream.compiled.compiler import compiled, inlined, step
+from fomostream.compiled.lanes import (
+    LANES,
+    first_lanes,
+    fma,
+    if_less,
+    load,
+    magnitude,
+    minimum,
+    number,
+    splat,
+    sqrt,
+    store,
+    total,
+)
 from fomostream.evidence import BLOCK, CELL_EVIDENCE, ROW_EVIDENCE, Cell, Row
 from fomostream.model.kernels.search import search
 from fomostream.model.layout import (
@@ -30,7 +44,7 @@ from fomostream.model.layout import (
 @compiled
 def describe(geometry: Geometry, rows: np.ndarray, own: np.ndarray) -> Evidence:
     marginals, neighbourhood, dependence = geometry
-    points, evidence = place(marginals, rows, own)
+    points, evidence = place(marginals, rows, own, np.bool_(True))
     nearest = neighbours(neighbourhood, points, own)
     residual = np.empty(points.shape[2], np.float32)
     solved = np.empty_like(residual)
@@ -60,76 +74,92 @@ def describe(geometry: Geometry, rows: np.ndarray, own: np.ndarray) -> Evidence:
 
 
 @compiled
-def place(marginals: Marginals, rows: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, Evidence]:
-    """Each row as a point in both metrics, and the evidence that single columns give."""
+def place(marginals: Marginals, rows: np.ndarray, own: np.ndarray, described: bool) -> tuple[np.ndarray, Evidence]:
+    """Each row as a point in both metrics and, if it is to be `described`, the evidence that single columns give."""
     ordered = marginals.ordered
     d, n = ordered.shape
     width = -(-d // LANES) * LANES
     points = np.zeros((METRICS, len(rows), width), np.float32)
-    columns = np.zeros((len(rows), CELL_EVIDENCE, width), np.float32)
-    beyond = np.empty(len(rows), np.float32)
-    exact, values = np.empty(d), np.empty(d, np.float32)
-    below, through = np.empty(d, np.uint32), np.empty(d, np.uint32)
+    columns = np.zeros((len(rows) * described, CELL_EVIDENCE, width), np.float32)
+    beyond, exact = np.zeros(len(rows)), np.empty(LANES)
+    values, ranks, scratch = np.zeros((3, LANES), np.float32)
+    # A few columns at a time, so that their sorted values stay in the cache.
+    for first in range(0, d, LANES):
+        count = min(LANES, d - first)
+        for row in range(len(rows)):
+            for lane, j in enumerate(range(first, first + count)):
+                exact[lane] = (rows[row, j] - marginals.centre[j]) / marginals.scale[j]
+                values[lane] = min(max(exact[lane], ordered[j, 0] - REACH), ordered[j, n - 1] + REACH)
+            _rank(ordered[first : first + count], values, ranks, scratch)
+            member = int(own[row] >= 0 and n > 1)
+            for lane, j in enumerate(range(first, first + count)):
+                value, low = values[lane], np.int64(ranks[lane])
+                high = _past_ties(ordered[j], value, low)
+                alone = member if high - low == 1 else 0
+                gaussian = marginals.quantiles[alone, low + high - alone]
+                if low == 0 and high == alone:
+                    gaussian -= math.asinh(ordered[j, alone] - value)
+                    beyond[row] = max(beyond[row], (ordered[j, alone] - exact[lane]) / marginals.tails[0, j])
+                elif high == n and low == n - alone:
+                    gaussian += math.asinh(value - ordered[j, n - 1 - alone])
+                    beyond[row] = max(beyond[row], (exact[lane] - ordered[j, n - 1 - alone]) / marginals.tails[1, j])
+                points[0, row, j], points[1, row, j] = gaussian, value / marginals.span[j]
+                if described:
+                    _place_cell(ordered[j], value, gaussian, low, high, member, columns[row], j)
+    outermost = np.empty(len(rows), np.float32)
     for row in range(len(rows)):
-        member = int(own[row] >= 0 and n > 1)
-        for j in range(d):
-            exact[j] = (rows[row, j] - marginals.centre[j]) / marginals.scale[j]
-            values[j] = min(max(exact[j], ordered[j, 0] - REACH), ordered[j, n - 1] + REACH)
-        _rank(ordered, values, below, through)
-        outermost = 0.0
-        for j in range(d):
-            value, low, high = values[j], int(below[j]), int(through[j])
-            alone = member if high - low == 1 else 0
-            gaussian = marginals.quantiles[alone, low + high - alone]
-            if low == 0 and high == alone:
-                gaussian -= math.asinh(ordered[j, alone] - value)
-                outermost = max(outermost, (ordered[j, alone] - exact[j]) / marginals.tails[0, j])
-            elif high == n and low == n - alone:
-                gaussian += math.asinh(value - ordered[j, n - 1 - alone])
-                outermost = max(outermost, (exact[j] - ordered[j, n - 1 - alone]) / marginals.tails[1, j])
-            points[0, row, j], points[1, row, j] = gaussian, value / marginals.span[j]
-            columns[row, Cell.QUANTILE_ABOVE.value, j] = max(gaussian, 0)
-            columns[row, Cell.QUANTILE_BELOW.value, j] = min(gaussian, 0)
-            columns[row, Cell.STANDARD_SCORE.value, j] = value
-            columns[row, Cell.RARITY.value, j] = math.sqrt(n / (max(high - low - member, 0) + 0.5)) / 8
-            for kind, count in ((Cell.NARROW_GAP.value, 2), (Cell.WIDE_GAP.value, n // 16 + 2)):
-                left, right = high - count - member, low + count + member - 1
-                to_left = value - ordered[j, left] if left >= 0 else np.inf
-                to_right = ordered[j, right] - value if right < n else np.inf
-                columns[row, kind, j] = min(max(min(to_left, to_right), 0), REACH) * math.sqrt(n / count)
-        beyond[row] = math.log1p(min(outermost, 1e300))
-    return points, Evidence(columns, np.empty((len(rows), ROW_EVIDENCE), np.float32), beyond)
+        outermost[row] = math.log1p(min(beyond[row], 1e300))
+    return points, Evidence(columns, np.empty((len(rows), ROW_EVIDENCE), np.float32), outermost)
 
 
-@compiled
 def to_points(marginals: Marginals, rows: np.ndarray) -> np.ndarray:
-    """The points alone, for new rows. It goes a few rows at a time, so that the unwanted evidence stays in cache."""
-    points = np.empty((METRICS, len(rows), -(-rows.shape[1] // LANES) * LANES), np.float32)
-    for start in range(0, len(rows), LANES):
-        some = rows[start : start + LANES]
-        placed = place(marginals, some, np.full(len(some), -1))[0]
-        for metric in range(METRICS):
-            for row in range(len(some)):
-                for j in range(0, points.shape[2], LANES):
-                    store(points, (metric, start + row, j), load(placed, (metric, row, j)))
-    return points
+    """The points alone, for new rows."""
+    return place(marginals, rows, np.full(len(rows), -1), False)[0]
 
 
-@compiled
-def _rank(ordered: np.ndarray, values: np.ndarray, below: np.ndarray, through: np.ndarray) -> None:
-    """Per column, how many context values are less than, and at most, the row's.
+@inlined
+def _place_cell(
+    ordered: np.ndarray, value: float, gaussian: float, low: int, high: int, member: int, columns: np.ndarray, j: int
+) -> None:
+    """The context's values from `low` to `high` equal this one."""
+    n = len(ordered)
+    columns[Cell.QUANTILE_ABOVE.value, j], columns[Cell.QUANTILE_BELOW.value, j] = max(gaussian, 0), min(gaussian, 0)
+    columns[Cell.STANDARD_SCORE.value, j] = value
+    columns[Cell.RARITY.value, j] = math.sqrt(n / (max(high - low - member, 0) + 0.5)) / 8
+    for kind, count in ((Cell.NARROW_GAP.value, 2), (Cell.WIDE_GAP.value, n // 16 + 2)):
+        left, right = high - count - member, low + count + member - 1
+        to_left = value - ordered[left] if left >= 0 else np.inf
+        to_right = ordered[right] - value if right < n else np.inf
+        columns[kind, j] = min(max(min(to_left, to_right), 0), REACH) * math.sqrt(n / count)
+
+
+@inlined
+def _rank(ordered: np.ndarray, values: np.ndarray, below: np.ndarray, met: np.ndarray) -> None:
+    """Per column, how many context values are less than the row's.
 
     All the binary searches take each step together, so that their cache misses overlap.
     """
-    below[:] = 0
-    through[:] = 0
+    store(below, (0,), splat(0))
     size = ordered.shape[1]
     while size > 0:
-        half = np.uint32((size + 1) // 2)
-        for j in range(len(values)):
-            below[j] += half * (ordered[j, below[j] + half - np.uint32(1)] < values[j])
-            through[j] += half * (ordered[j, through[j] + half - np.uint32(1)] <= values[j])
+        half = (size + 1) // 2
+        for j in range(len(ordered)):
+            met[j] = number(ordered, (j, np.int32(below[j]) + half - 1))
+        # As a vector, since a branch on each would be guessed wrong half of the time.
+        store(below, (0,), load(below, (0,)) + if_less(load(met, (0,)), load(values, (0,)), half, 0))
         size //= 2
+
+
+@inlined
+def _past_ties(ordered: np.ndarray, value: float, low: int) -> int:
+    """How many are at most `value`, if `low` are less. It gallops, since most values have no tie."""
+    leap = 1
+    while low + leap <= len(ordered) and ordered[low + leap - 1] <= value:
+        low, leap = low + leap, 2 * leap
+    while leap > 1:
+        leap //= 2
+        low += leap * (low + leap <= len(ordered) and ordered[low + leap - 1] <= value)
+    return low
 
 
 @compiled
@@ -145,7 +175,7 @@ def neighbours(neighbourhood: Neighbourhood, points: np.ndarray, own: np.ndarray
     for row in range(len(own)):
         if own[row] >= 0:
             for end in range(2):
-                hidden[row, end] = np.searchsorted(neighbourhood.sample, hidden[row, end])
+                hidden[row, end] = count_below(neighbourhood.sample, hidden[row, end], False)
     search(points[0], neighbourhood.sample_panels, hidden, nearest[METRICS])
     for row in range(len(own)):
         for rank in range(NEIGHBOURS):
@@ -153,16 +183,16 @@ def neighbours(neighbourhood: Neighbourhood, points: np.ndarray, own: np.ndarray
     return nearest
 
 
-@compiled
+@inlined
 def _distance(a: np.ndarray, b: np.ndarray) -> float:
     squares = splat(0)
     for start in range(0, len(a), LANES):
-        difference = load(a, (start,)) - load(b, (start,))
+        difference = load(a, (start,)) - first_lanes(load(b, (start,)), len(b) - start)
         squares = fma(difference, difference, squares)
     return math.sqrt(total(squares))
 
 
-@compiled
+@inlined
 def _compare(
     point: np.ndarray,
     context: np.ndarray,
@@ -180,7 +210,7 @@ def _compare(
         sums = squares = splat(0)
         closest = splat(np.inf)
         for rank in range(NEIGHBOURS):
-            difference = here - load(context, (near[rank], start))
+            difference = here - first_lanes(load(context, (near[rank], start)), context.shape[1] - start)
             sums, squares = sums + difference, fma(difference, difference, squares)
             closest = minimum(closest, magnitude(difference))
             if rank < 4:
@@ -198,7 +228,7 @@ def _compare(
     whole[Row.RANK_MANHATTAN + ROW_STRIDE * metric] = total(manhattan)
 
 
-@compiled
+@step
 def condition(
     dependence: Dependence, kind: int, own: int, residual: np.ndarray, solved: np.ndarray, out: np.ndarray
 ) -> float:
@@ -210,9 +240,11 @@ def condition(
         last = min(first + BLOCK, len(residual))
         squares = splat(0)
         for start in range(first, last, LANES):
-            sums = splat(0)
-            for k in range(first, last):
-                sums = fma(residual[k], load(precision, (k, start - first)), sums)
+            even = odd = splat(0)
+            for k in range(first, last, 2):
+                even = fma(number(residual, (k,)), load(precision, (k, start - first)), even)
+                odd = fma(number(residual, (k + 1,)), load(precision, (k + 1, start - first)), odd)
+            sums = even + odd
             store(solved, (start,), sums)
             squares = fma(sums, load(residual, (start,)), squares)
         block = max(total(squares), 0)
