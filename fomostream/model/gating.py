@@ -62,10 +62,19 @@ class TimeLayer(nn.Module):
         gated = evidence * gates.cells
         units = _step(3 * gated @ self.mix.softmax(0) - self.knee) - _step(-self.knee)  # (b, r, d, u)
         cells = gated @ self.direct.softmax(0) + units @ self.gain.exp() / len(self.gain)  # (b, r, d)
-        table = table_logits - gates.table_median
-        norm = (cells.relu().square().sum(2) + 1e-6).sqrt()
-        pooled = [cells.amax(2), cells.mean(2), norm, table, softplus(table - 4), softplus(table - 2).log1p()]
-        return (torch.stack(pooled, -1) * gates.pooling).sum(-1) + gates.bias
+        return _pool(cells, table_logits, gates)
+
+
+def even_mix(evidence: Tensor, table_logits: Tensor, gates: Gates) -> Tensor:
+    """What stands for the time layer in a checkpoint that has none."""
+    return _pool(evidence.mean(-1), table_logits, gates)
+
+
+def _pool(cells: Tensor, table_logits: Tensor, gates: Gates) -> Tensor:
+    table = table_logits - gates.table_median
+    norm = (cells.relu().square().sum(2) + 1e-6).sqrt()
+    pooled = [cells.amax(2), cells.mean(2), norm, table, softplus(table - 4), softplus(table - 2).log1p()]
+    return (torch.stack(pooled, -1) * gates.pooling).sum(-1) + gates.bias
 
 
 def _factor(raw: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A frozen model, conditioned on a context, scores rows on whichever device suits the batch."""
+"""A frozen model, conditioned on a context, scores rows. This is all on the CPU: `gpu.dispatch` picks the device."""
 
 import ctypes
 import logging
@@ -15,7 +15,7 @@ from fomostream.compiled.threads import ROWS_PER_THREAD, THREADS, in_parts, sing
 from fomostream.errors import InputError
 from fomostream.model.checkpoint import DEFAULT_CHECKPOINT, Checkpoint, load_checkpoint
 from fomostream.model.geometry import column_traits, fit_geometry
-from fomostream.model.kernels.copies import copied, find_originals
+from fomostream.model.kernels.copies import find_originals
 from fomostream.model.kernels.encoding import Encoder, can_compile
 from fomostream.model.kernels.gating import GateEncoder
 from fomostream.model.kernels.network import row_logits
@@ -54,7 +54,7 @@ class Model:
         self.torch_device = torch_device
         # The least work that goes through torch.
         self.torch_work = GPU_WORK_PER_THREAD * THREADS if torch_device == "cuda" else np.inf
-        if self.device == "cuda" or self.encoder is None:
+        if self.device == "cuda":
             self.torch_work = 0
 
 
@@ -69,7 +69,8 @@ class Scorer:
                 self.network = pin(model.encoder.encode(self._sample_evidence(), column_traits(self.geometry)))
         self.originals = find_originals(self.context)
         self.pins = pin((self.geometry, self.originals))
-        self._resident: dict[str, Any] = {}
+        # What `fomostream.gpu` keeps of it on each device, from its first use there.
+        self.in_torch: dict[str, Any] = {}
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
         """A copy of a context row is not its own neighbour."""
@@ -79,15 +80,6 @@ class Scorer:
         """What these context rows would have scored as new rows."""
         return table_logits([self], alone(len(indices)), self.context[indices], indices)
 
-    def in_torch(self, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
-        from fomostream.model.torch_scorer import TorchScorer
-
-        if (device := self.model.torch_device) not in self._resident:
-            self._resident = {
-                device: TorchScorer(self.model.checkpoint, device, self.context, self.geometry, self.seed)
-            }
-        return self._resident[device](rows, own if len(own) else copied(self.originals, rows))
-
     def _sample_evidence(self) -> Evidence:
         geometry, sample = self.geometry, self.geometry.neighbourhood.sample
         parts = in_parts(lambda part: describe(geometry, self.context[sample[part]], sample[part]), len(sample))
@@ -95,20 +87,13 @@ class Scorer:
 
 
 def table_logits(scorers: Sequence[Scorer], owners: np.ndarray, rows: np.ndarray, own: np.ndarray = _NEW) -> np.ndarray:
-    """Of rows of several contexts, which share a model and a width. `own` is their index there, if they are members."""
-    model = scorers[0].model
-    if len(rows) * scorers[0].context.size >= model.torch_work:
-        try:
-            each = [owners == index for index in range(len(scorers))]
-            return np.concatenate(
-                [s.in_torch(rows[at], own[at] if len(own) else own) for s, at in zip(scorers, each, strict=True)]
-            )
-        except (RuntimeError, AssertionError) as error:
-            # torch has no one class for a driver, a build or a memory that will not do.
-            if model.torch_device == "cpu":
-                raise
-            model.give_up_gpu(error)
-            return table_logits(scorers, owners, rows, own)
+    """On the CPU, of rows of contexts that share a model and a width. `own` is their index there, for members."""
+    if scorers[0].model.encoder is None:
+        from fomostream.gpu.devices import open_device
+        from fomostream.gpu.table_logits import table_logits as in_torch
+
+        with open_device("cpu") as device:
+            return in_torch(device, scorers, owners, rows, own if len(own) else None)
     pins = joined([each.pins for each in scorers]), joined([each.network for each in scorers])
     if len(rows) < 2 * ROWS_PER_THREAD:
         return row_logits(*pins, owners, rows, own)

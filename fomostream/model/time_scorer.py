@@ -1,6 +1,7 @@
 """The time layer of a frozen model, gated by one context."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ class TimeScorer:
     def __init__(self, model: Model, scales: Scales, traits: np.ndarray, table_traits: np.ndarray) -> None:
         self.model, self.scales, self.weighing = model, scales, model.gates.encode(traits, table_traits)
         self.pins = pin((scales, self.weighing))
+        # What `fomostream.gpu` keeps of it on each device, from its first use there.
+        self.in_torch: dict[str, Any] = {}
 
 
 def time_logits(

@@ -1,6 +1,6 @@
 """A stream's numbers in time order, and the time evidence of the records that come next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -112,12 +112,17 @@ class Timeline:
         self.pins = pin(Record(self.centre, self.spread, self._z, self._end, self.matcher.past))
 
 
+def match_together(matchers: Sequence[Matcher], owners: np.ndarray) -> np.ndarray:
+    return match(joined([matcher.pins for matcher in matchers]), owners)
+
+
 def trace(
     timelines: Sequence[Timeline],
     owners: np.ndarray,
     numbers: np.ndarray,
     usual: np.ndarray | None,
     features: np.ndarray,
+    find_matches: Callable[[Sequence[Matcher], np.ndarray], np.ndarray] = match_together,
 ) -> Trace:
     """Take `numbers` as the next records of their owners, which must have room for them.
 
@@ -125,7 +130,7 @@ def trace(
     """
     records = joined([timeline.pins for timeline in timelines])
     usual = _write(records, owners, numbers, usual)
-    matches = match(joined([timeline.matcher.pins for timeline in timelines]), owners)
+    matches = find_matches([timeline.matcher for timeline in timelines], owners)
     tracks = joined([timeline.track for timeline in timelines])
     return Trace(_filter(records, tracks, owners, usual, matches, features), matches)
 

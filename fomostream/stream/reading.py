@@ -1,14 +1,14 @@
 """Raw rows in, logits out: for one key, or for a thousand in the same calls."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fomostream.compiled.lanes import LANES
 from fomostream.compiled.pinned import joined
-from fomostream.model.scorer import table_logits
-from fomostream.model.time_scorer import time_logits
+from fomostream.gpu.dispatch import matches, table_logits, time_logits
 from fomostream.schema.features import tabulate
 from fomostream.signals.timeline import Trace, trace
 from fomostream.stream.adjustment import Adjusted, adjust
@@ -46,7 +46,8 @@ def read(contexts: Sequence[Context], owners: np.ndarray, rows: np.ndarray) -> R
     features, numbers, novel = tabulate([context.features for context in contexts], owners, adjusted.rows)
     mark_outages(joined([context.outages.pins for context in contexts]), owners, rows, novel)
     timelines = [context.timeline for context in contexts if context.timeline]
-    past = trace(timelines, owners, numbers, adjusted.seasons, features) if timelines else None
+    find_matches = partial(matches, first.scorer.model)
+    past = trace(timelines, owners, numbers, adjusted.seasons, features, find_matches) if timelines else None
     logits = table = table_logits([context.scorer for context in contexts], owners, features)
     if past:
         logits = time_logits([context.time_scorer for context in contexts], owners, past.statistics, table)

@@ -8,44 +8,8 @@ from sklearn.neighbors import NearestNeighbors
 from fomostream.errors import InputError
 from fomostream.evidence import Row
 from fomostream.model.geometry import fit_geometry
-from fomostream.model.kernels.copies import copied
 from fomostream.model.kernels.table_evidence import describe, neighbours, place
-from fomostream.model.scorer import Model, Scorer, has_cuda, load_model
-from fomostream.model.torch_scorer import TorchScorer
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-def awkward_table(rng, rows, columns):
-    table = rng.normal(size=(rows, columns)) @ rng.normal(size=(columns, columns))
-    table[:, ::3] = table[:, ::3].round()
-    table[:, 1::4] = np.exp(table[:, 1::4] / columns**0.5)
-    return table
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-@pytest.mark.parametrize(("rows", "columns", "gap"), [(2, 2, 0), (9, 1, 0), (300, 3, 20), (5000, 16, 0), (400, 150, 0)])
-def test_the_kernel_equals_the_torch_definition(rng, device, rows, columns, gap):
-    context, queries = np.split(awkward_table(rng, rows + 300, columns), [rows])
-    queries[:50] *= 3
-    queries[0, 0] = 1e90
-    scorer, members = Scorer(load_model(device="cpu"), context, gap), np.arange(rows)[:300]
-    definition = TorchScorer(scorer.model.checkpoint, device, context, scorer.geometry, 0)
-    for compiled, defined in [
-        (scorer.logits(queries), definition(queries, copied(scorer.originals, queries.copy()))),
-        (scorer.member_logits(members), definition(context[members], members)),
-    ]:
-        # Rounding may swap two neighbours that are all but equally far.
-        assert np.mean(np.isclose(compiled, defined, rtol=2e-3, atol=2e-3)) >= 0.99
-        np.testing.assert_allclose(compiled, defined, atol=0.1)
-
-
-@needs_gpu
-@pytest.mark.parametrize("device", ["auto", "cuda"])
-def test_the_gpu_scores_as_the_cpu_does(rng, device):
-    context, queries = rng.normal(size=(5000, 16)), rng.normal(size=(50_000, 16))
-    on_cpu, on_gpu = (Scorer(load_model(device=each), context).logits(queries) for each in ("cpu", device))
-    assert np.mean(np.isclose(on_cpu, on_gpu, rtol=2e-3, atol=2e-3)) > 0.99
+from fomostream.model.scorer import Scorer, has_cuda, load_model
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
@@ -100,25 +64,6 @@ def test_a_forked_child_can_score():
     expected = total_score(0)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(total_score, [0]).get(60) == expected
-
-
-@pytest.mark.parametrize(
-    "failure", [torch.OutOfMemoryError("CUDA out of memory.\nTry less"), RuntimeError("CUDA error")]
-)
-def test_a_gpu_that_fails_is_left_for_the_cpu_unless_it_was_asked_for(rng, monkeypatch, failure):
-    def fail(*arguments):
-        raise failure
-
-    context, rows, checkpoint = rng.normal(size=(300, 3)), rng.normal(size=(50, 3)), load_model().checkpoint
-    monkeypatch.setattr("fomostream.model.scorer.has_cuda", lambda: True)
-    monkeypatch.setattr("fomostream.model.scorer.GPU_WORK_PER_THREAD", 1)
-    monkeypatch.setattr("fomostream.model.torch_scorer.load_network", fail)
-    auto, cpu = Model(checkpoint, "auto"), Model(checkpoint, "cpu")
-    assert auto.torch_device == "cuda"
-    np.testing.assert_array_equal(Scorer(auto, context).logits(rows), Scorer(cpu, context).logits(rows))
-    assert auto.torch_device == "cpu"
-    with pytest.raises(InputError, match=r"the GPU has failed \(CUDA [\w .]+\): use"):
-        Scorer(Model(checkpoint, "cuda"), context).logits(rows)
 
 
 def test_the_driver_is_found_where_libraries_cannot_be_searched_for(monkeypatch):
