@@ -50,7 +50,12 @@ class Lone:
         """None if a record needs more than these stages."""
         context, reservoir = baseline.context, baseline.reservoir
         timed = context.adjustment or context.meter.has_counters or reservoir.timing.warming
-        plain = context.timeline and baseline.model.torch_work and not (timed or baseline.feedback or reservoir.huge)
+        plain = (
+            context.timeline
+            and baseline.model.encoder
+            and baseline.model.torch_work
+            and not (timed or baseline.feedback or reservoir.huge)
+        )
         return cls(baseline) if plain else None
 
     def __init__(self, baseline: Baseline) -> None:

@@ -83,8 +83,8 @@ def test_a_steady_stream_scores_the_same_through_restarts_and_with_no_thread_for
 
 
 def test_a_steady_stream_is_not_stopped_for_a_refresh_until_it_changes(rng, monkeypatch):
-    engine, refreshes, refresh = Engine(SMALL), [], Engine._refresh
-    engine.process(records(rng.normal(size=(3000, 2))))
+    engine, refreshes, refresh = Engine(Settings()), [], Engine._refresh
+    engine.process(records(rng.normal(size=(7000, 2))))
     monkeypatch.setattr(Engine, "_refresh", lambda *given: refreshes.append(given) or refresh(*given))
     engine.process(records(rng.normal(size=(15_000, 2))))
     assert not refreshes

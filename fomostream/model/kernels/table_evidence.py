@@ -207,16 +207,18 @@ def _compare(
     residual_squares = spreads = manhattan = splat(0)
     for start in range(0, len(point), LANES):
         here = load(point, (start,))
+        # Sums are about the nearest, or a far point's distance would drown the neighbours' spread.
+        origin = here - first_lanes(load(context, (near[0], start)), context.shape[1] - start)
         sums = squares = splat(0)
         closest = splat(np.inf)
         for rank in range(NEIGHBOURS):
             difference = here - first_lanes(load(context, (near[rank], start)), context.shape[1] - start)
-            sums, squares = sums + difference, fma(difference, difference, squares)
+            sums, squares = sums + (difference - origin), fma(difference - origin, difference - origin, squares)
             closest = minimum(closest, magnitude(difference))
             if rank < 4:
                 manhattan = manhattan + magnitude(difference)
-        mean = sums / NEIGHBOURS
-        spread = magnitude(squares / NEIGHBOURS - mean * mean)
+        shift = sums / NEIGHBOURS
+        mean, spread = origin + shift, magnitude(squares / NEIGHBOURS - shift * shift)
         usual = load(typical, (start,))
         store(residual, (start,), mean)
         store(columns, (Cell.RANK_RESIDUAL + CELL_STRIDE * metric, start), mean / sqrt(usual))
