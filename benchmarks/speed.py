@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,14 @@ import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.options import show
-from benchmarks.stream_peers import half_space_trees
-from benchmarks.workloads import COLUMNS, FOMOSTREAM, cost, repeated, sensors
+from benchmarks.stream_peers import Forest, half_space_trees
+from benchmarks.workloads import COLUMNS, EPOCH, FOMOSTREAM, KINDS, cost, repeated, sensors, stamped
 from fomostream import FoMoDetector
-from fomostream.model.scorer import Scorer, has_cuda, load_model
+from fomostream.model.scorer import Scorer, load_model
 from fomostream.settings import Settings
 
 CONTEXT = Settings.context_size
-KINDS = {"autocorrelated": 0.9, "independent": 0.0}
+PEERS: dict[str, Callable[[], Any]] = {"HalfSpaceTrees": half_space_trees, "the forest": lambda: Forest(COLUMNS)}
 
 
 def best_seconds(work: Callable[..., object], *arguments: Any, tries: int = 3) -> float:
@@ -35,28 +36,29 @@ def best_seconds(work: Callable[..., object], *arguments: Any, tries: int = 3) -
     return min(times)
 
 
-def peer_reads(path: Path) -> None:
-    """It neither starts a process nor writes its scores, both of which we are charged for."""
-    model = half_space_trees()
+def peer_rate(model: Any, path: Path, rows: int) -> float:
+    """On the file's first rows. It neither starts a process, reads the time nor writes its scores, as we do."""
     with path.open() as file:
-        rows = ({name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file))
-        for x in rows if path.suffix == ".csv" else map(json.loads, file):
-            model.score_one(x)
+        started = time.perf_counter()
+        for row in islice(csv.DictReader(file) if path.suffix == ".csv" else map(json.loads, file), rows):
+            del row["time"]
+            model.score_one(x := {name: float(cell) for name, cell in row.items()} if path.suffix == ".csv" else row)
             model.learn_one(x)
+    return rows / (time.perf_counter() - started)
 
 
 def files(folder: Path, rows: int) -> pd.DataFrame:
-    table = {}
+    table, command = {}, [*FOMOSTREAM, "run", "--incidents", str(folder / "incidents.jsonl")]
     for kind, memory in KINDS.items():
-        frame = sensors(rows, memory=memory)
+        frame = stamped(sensors(rows, memory=memory))
         frame.to_csv(folder / "sensors.csv", index=False)
         frame.to_json(folder / "sensors.jsonl", orient="records", lines=True)
         for path in (folder / "sensors.csv", folder / "sensors.jsonl"):
-            ours, theirs = (
-                rows / cost([*FOMOSTREAM, "run", str(path)]).seconds,
-                rows / best_seconds(peer_reads, path, tries=1),
-            )
-            table[f"{kind} {path.suffix[1:]}"] = {"records/s": ours, "HalfSpaceTrees": theirs, "ratio": ours / theirs}
+            # Before and after ours, since a shared machine's pace changes.
+            before = {name: peer_rate(peer(), path, rows // 20) for name, peer in PEERS.items()}
+            ours = rows / cost(command, repeated(path, 1)).seconds
+            peers = {name: (before[name] + peer_rate(peer(), path, rows // 20)) / 2 for name, peer in PEERS.items()}
+            table[kind, path.suffix] = {"records/s": ours} | {f"times {name}": ours / peers[name] for name in peers}
     return pd.DataFrame(table).T
 
 
@@ -71,15 +73,13 @@ def one_at_a_time(folder: Path, rows: int) -> pd.DataFrame:
 
     table = {}
     for kind, memory in KINDS.items():
-        records = sensors(2 * CONTEXT + rows // 10, memory=memory).to_dict("records")
-        ours, theirs = times(FoMoDetector(), records), times(half_space_trees(), records)
+        frame = sensors(2 * CONTEXT + rows // 10, memory=memory)
+        ours = times(FoMoDetector(), frame.assign(time=EPOCH + frame.index).to_dict("records"))
+        peers = {name: times(peer(), frame.to_dict("records")) for name, peer in PEERS.items()}
         median, p99 = np.quantile(ours, [0.5, 0.99])
-        table[kind] = {
-            "mean µs": ours.mean(),
-            "HalfSpaceTrees": theirs.mean(),
-            "rate ratio": theirs.mean() / ours.mean(),
-        }
+        table[kind] = {f"times {name}": theirs.mean() / ours.mean() for name, theirs in peers.items()}
         table[kind] |= {"median µs": median, "p99 µs": p99, "worst pause ms": ours.max() / 1000}
+        table[kind]["pauses over 100 medians"] = np.count_nonzero(ours > 100 * median)
     return pd.DataFrame(table).T
 
 
@@ -97,38 +97,11 @@ def batches(folder: Path, rows: int) -> pd.DataFrame:
     )
 
 
-def growth(folder: Path, rows: int) -> pd.DataFrame:
-    path = folder / "growth.csv"
-
-    def microseconds(frame: pd.DataFrame, *options: str, **environment: str) -> float:
-        """For each record of the second half, by which time the contexts are full."""
-        command, seconds = [*FOMOSTREAM, "run", str(path), *options], []
-        for part in (frame[: len(frame) // 2], frame):
-            part.to_csv(path, index=False)
-            seconds.append(best_seconds(lambda: cost(command, (), **environment), tries=2))
-        return 1e6 * (seconds[1] - seconds[0]) / (len(frame) / 2)
-
-    frame, table = sensors(rows // 5), {}
-    for columns in (4, 16, 64, 250, 1000):
-        table["columns", columns] = microseconds(sensors(max(4 * CONTEXT, len(frame) * 4 // max(columns, 4)), columns))
-    for size in (500, 1500, 5000):
-        table["context rows", size] = microseconds(frame, "--context-size", str(size))
-    for keys in (1, 10, 100, 1000):
-        keyed = sensors(600_000, memory=0).assign(key=np.arange(600_000) % keys)
-        table["keys (independent rows)", keys] = microseconds(keyed, "--key", "key")
-    for threads in (1, 2):
-        table["threads", threads] = microseconds(frame, NUMBA_NUM_THREADS=str(threads))
-    return pd.Series(table, name="µs per record").to_frame()
-
-
-def memory(folder: Path, rows: int) -> pd.DataFrame:
-    path, run = folder / "memory.csv", [*FOMOSTREAM, "run"]
-    sensors(rows, memory=0).to_csv(path, index=False)
-    peaks = {f"{times * rows:,} rows": cost(run, repeated(path, times)).peak_megabytes for times in (1, 10)}
-    for keys, each in ((1, 300), (1000, 200), (1000, 300)):
-        sensors(keys * each).assign(key=np.arange(keys * each) % keys).to_csv(path, index=False)
-        peaks[f"{keys:,} x {each} rows, by key"] = cost([*run, str(path), "--key", "key"]).peak_megabytes
-    return pd.Series(peaks, name="peak MB").to_frame()
+def length(folder: Path, rows: int) -> pd.DataFrame:
+    """The same file once, and ten times over."""
+    sensors(rows).to_csv(path := folder / "long.csv", index=False, header=False)
+    costs = {times * rows: cost([*FOMOSTREAM, "run"], repeated(path, times)) for times in (1, 10)}
+    return pd.DataFrame({n: {"µs": 1e6 * seconds / n, "peak MB": peak} for n, (seconds, peak) in costs.items()}).T
 
 
 def calendar(folder: Path, rows: int) -> pd.DataFrame:
@@ -155,25 +128,12 @@ def start_up(folder: Path, rows: int) -> pd.DataFrame:
         "import torch": [sys.executable, "-c", "import os, torch; os._exit(0)"],
     }
     seconds = {name: best_seconds(cost, command) for name, command in commands.items()}
+    first = cost(commands["fomostream run, 300 rows"], NUMBA_CACHE_DIR=str(folder / "kernels"))
+    seconds["the same run, with no kernel compiled"] = first.seconds
     return pd.Series(seconds, name="seconds").to_frame()
 
 
-def gpu(folder: Path, rows: int) -> pd.DataFrame:
-    if not has_cuda():
-        return pd.DataFrame({"cuda": ["not measured: there is no GPU"]})
-    context, queries = np.split(sensors(CONTEXT + rows, memory=0).to_numpy(), [CONTEXT])
-    table, on_cpu = {}, Scorer(load_model(device="cpu"), context).logits(queries)
-    for device in ("cpu", "auto", "cuda"):
-        score = Scorer(load_model(device=device), context).logits
-        table[device] = {
-            f"ms for {size:,}": 1000 * best_seconds(score, queries[:size], tries=50) for size in (1, 1024, 16_384)
-        }
-        table[device]["records/s"] = rows / best_seconds(score, queries)
-        table[device]["p99 gap from the CPU"] = float(np.quantile(np.abs(score(queries) - on_cpu), 0.99))
-    return pd.DataFrame(table).T
-
-
-PARTS = {part.__name__: part for part in (files, one_at_a_time, batches, growth, memory, calendar, start_up, gpu)}
+PARTS = {part.__name__: part for part in (files, one_at_a_time, batches, length, calendar, start_up)}
 
 
 @click.command(help=__doc__)

@@ -1,6 +1,7 @@
 """Streaming detectors to compare with. Each scores a row, then learns it."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,19 @@ WINDOW = 1000
 
 def half_space_trees() -> compose.Pipeline:
     return compose.Pipeline(preprocessing.MinMaxScaler(), anomaly.HalfSpaceTrees(seed=0))
+
+
+class Forest:
+    """The random cut forest, with River's methods."""
+
+    def __init__(self, columns: int) -> None:
+        self.forest = RandomCutForest({"dimensions": columns, "shingle_size": 4, "random_seed": 0})
+
+    def score_one(self, x: dict[Any, float]) -> float:
+        return self.forest.score(list(x.values()))
+
+    def learn_one(self, x: dict[Any, float]) -> None:
+        self.forest.update(list(x.values()))
 
 
 def _half_space_trees(rows: np.ndarray, warmup: int) -> np.ndarray:
@@ -45,7 +59,7 @@ def _moving_z_score(rows: np.ndarray, warmup: int) -> np.ndarray:
 
 
 def _random_cut_forest(rows: np.ndarray, warmup: int) -> np.ndarray:
-    forest, scores = RandomCutForest({"dimensions": rows.shape[1], "shingle_size": 4, "random_seed": 0}), []
+    forest, scores = Forest(rows.shape[1]).forest, []
     for row in ((rows - rows[:warmup].mean(0)) / (rows[:warmup].std(0) + 1e-9)).tolist():
         scores.append(forest.score(row))
         forest.update(row)

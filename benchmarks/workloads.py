@@ -13,7 +13,9 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-COLUMNS = 16
+COLUMNS, EPOCH = 16, 1_735_689_600
+# Each kind of data, and its autocorrelation.
+KINDS = {"autocorrelated": 0.9, "independent": 0.0}
 FOMOSTREAM = [sys.executable, "-m", "fomostream"]
 
 
@@ -22,6 +24,12 @@ def sensors(rows: int, columns: int = COLUMNS, memory: float = 0.9, seed: int = 
     mixing = np.eye(columns) + np.random.default_rng(0).normal(size=(columns, columns)) / columns**0.5
     values = lfilter([1], [1, -memory], np.random.default_rng(seed).normal(size=(rows, columns)), axis=0) @ mixing
     return pd.DataFrame(values.round(4), columns=[f"sensor_{index}" for index in range(columns)])
+
+
+def stamped(frame: pd.DataFrame) -> pd.DataFrame:
+    """With a record each second, in ISO 8601."""
+    times = np.datetime_as_string((EPOCH + np.arange(len(frame))).astype("datetime64[s]"), timezone="UTC")
+    return pd.concat([pd.Series(times, name="time"), frame], axis=1)
 
 
 def repeated(path: Path, times: int) -> Iterator[bytes]:
@@ -47,7 +55,7 @@ def cost(command: list[str], feed: Iterable[bytes] = (), **environment: str) -> 
         process.stdin.writelines(feed)
         process.stdin.close()
         while process.poll() is None:
-            peak = max(peak, _peak_megabytes(process.pid))
+            peak = max(peak, peak_megabytes(process.pid))
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.01)
     if process.returncode:
@@ -55,7 +63,7 @@ def cost(command: list[str], feed: Iterable[bytes] = (), **environment: str) -> 
     return Cost(time.perf_counter() - started, peak)
 
 
-def _peak_megabytes(process: int) -> float:
+def peak_megabytes(process: int) -> float:
     """Of the program itself. What `wait` reports includes the parent's memory from before the exec."""
     lines = Path(f"/proc/{process}/status").read_text().splitlines()
     return sum(int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM"))

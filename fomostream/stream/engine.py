@@ -213,7 +213,7 @@ class Engine:
             if not (drafted := self._draft.take_over(reservoir)):
                 return False
             baseline, self.reservoir, self._draft = drafted, drafted.reservoir, None
-        elif steady.needs_draft(reservoir):
+        elif steady.needs_draft(baseline):
             reservoir.drafted = reservoir.size
             self._draft = steady.Draft.in_background(self._refresher)
         self.reservoir.vouched = self.reservoir.size

@@ -13,8 +13,8 @@ from weakref import WeakSet
 import numpy as np
 
 from fomostream.compiled.threads import beside
+from fomostream.evidence import Trait
 from fomostream.schema.cells import is_number, run_lengths
-from fomostream.schema.stamps import WEEK
 from fomostream.signals.matcher import REFRESH_EVERY
 from fomostream.stream import admission
 from fomostream.stream.baseline import Baseline
@@ -27,17 +27,21 @@ from fomostream.stream.verdicts import Verdicts
 CHECK_EVERY = REFRESH_EVERY
 # A draft is begun this many records after the last, and has this many before it takes over.
 DRAFT_EVERY, LEAD = 4000, 2000
+# Between the halves of a stationary context, its statistics differ by less than this many standard deviations.
+MOST_DRIFT = 0.2
 # A draft doubles its key's memory, so beyond this many at once, each is made when it is needed.
 MOST_IN_BACKGROUND = 8
 
 
 def is_steady(baseline: Baseline, verdicts: Verdicts) -> bool:
-    """Whether the context is full and nothing has happened. Only a refresh can tell which rows a verdict rules out."""
+    """Whether the context is full and nothing has happened. One that is not stationary is let off a single refresh.
+
+    Only a refresh can tell which rows a verdict rules out.
+    """
     reservoir = baseline.reservoir
     if len(baseline.context.members) < baseline.settings.context_size or len(verdicts.rows):
         return False
-    # A slow stream's calendar would fall behind, and such a stream can well afford its refreshes.
-    if reservoir.timing.seasonal and reservoir.size - reservoir.fitted > CHECK_EVERY and _age(baseline) > WEEK:
+    if reservoir.size - reservoir.fitted > CHECK_EVERY and not _is_stationary(baseline):
         return False
     if run_lengths(baseline.context.outages.blank(reservoir.rows[-CHECK_EVERY - LONGEST_GAP :])).max() > LONGEST_GAP:
         return False
@@ -47,19 +51,20 @@ def is_steady(baseline: Baseline, verdicts: Verdicts) -> bool:
     return not (silent & is_number(rows[-2:]).all(axis=0)).any() and admission.is_calm(reservoir, CHECK_EVERY)
 
 
-def _age(baseline: Baseline) -> float:
-    """The seconds that the records since the context was made span, by their middle half. It is 0 with no clock."""
-    reservoir, clock = baseline.reservoir, baseline.context.meter.clock
-    instants = clock.stamps(reservoir.rows[reservoir.fitted :: 16])[0] if clock else np.empty(0)
-    instants = np.sort(instants[~np.isnan(instants)])
-    return 2 * float(instants[-1 - len(instants) // 4] - instants[len(instants) // 4]) if len(instants) else 0
+def _is_stationary(baseline: Baseline) -> bool:
+    """Whether a context made later would be much the same. Calibration hides that one has gone stale."""
+    timeline = baseline.context.timeline
+    drift = timeline.traits[..., Trait.DRIFT].mean() if timeline else 0
+    return bool(drift < MOST_DRIFT) and not baseline.reservoir.timing.seasonal
 
 
-def needs_draft(reservoir: Reservoir) -> bool:
+def needs_draft(baseline: Baseline) -> bool:
     """It is begun early if something rare keeps coming, such as a new category."""
+    if (reservoir := baseline.reservoir).drafted or not _is_stationary(baseline):
+        return False
     since = reservoir.p_values[reservoir.fitted : reservoir.size]
     rare = np.count_nonzero(since <= NOVEL_P_VALUE) - NOVEL_P_VALUE * len(since)
-    return not reservoir.drafted and (len(since) >= DRAFT_EVERY or int(rare) >= OCCASIONS)
+    return len(since) >= DRAFT_EVERY or int(rare) >= OCCASIONS
 
 
 def is_draft_due(reservoir: Reservoir) -> bool:

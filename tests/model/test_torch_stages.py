@@ -23,7 +23,9 @@ def awkward_table(rng, rows, columns):
     return table
 
 
-@pytest.mark.parametrize(("rows", "columns", "gap"), [(2, 2, 0), (9, 1, 0), (300, 3, 20), (5000, 16, 0), (400, 150, 0)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "gap"), [(1, 2, 0), (2, 2, 0), (9, 1, 0), (300, 3, 20), (5000, 16, 0), (400, 150, 0)]
+)
 def test_the_table_kernel_equals_the_torch_definition(rng, device, rows, columns, gap):
     context, queries = np.split(awkward_table(rng, rows + 300, columns), [rows])
     queries[:50] *= 3

@@ -1,0 +1,129 @@
+"""How time and memory grow with columns, context size, keys and threads. Run it on an idle Linux machine.
+
+Each setting has a process of its own, in which the contexts are filled first. Laps are then timed that each hold one
+whole cycle of refreshes, with a time column, reasons and incidents, but no parsing.
+"""
+
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+
+from benchmarks.options import show
+from benchmarks.stream_peers import half_space_trees
+from benchmarks.workloads import EPOCH, KINDS, peak_megabytes, sensors
+from fomostream.schema.cells import Records
+from fomostream.settings import WARMUP, Routing, Settings
+from fomostream.state.streams import dump_streams, restore_streams
+from fomostream.stream.batch import Batch
+from fomostream.stream.keyed import Streams
+from fomostream.stream.preload import preload_kernels
+
+# For each key: the records that fill a context and bring it into its cycle, and those of a cycle.
+FILLING, CYCLE = 8000, 5000
+# As many as a read of a file brings.
+BATCH_CELLS = 2**17
+
+
+class Fleet:
+    """Keys that report in turn. Each follows the same signal from another place."""
+
+    def __init__(self, keys: int, columns: int, memory: float, **settings: Any) -> None:
+        self.keys, self.beat = [f"device {index}" for index in range(keys)], 0
+        self.signal = sensors(min(2**24 // columns, 300_000) + 4 * CYCLE, columns, memory)
+        self.streams = Streams(Settings(**settings), Routing("key" if keys > 1 else None), quiet=True)
+        self._values, self._places = self.signal.to_numpy(), np.random.default_rng(0).integers(10**6, size=keys)
+
+    def microseconds(self, beats: int, together: int | None = None) -> float:
+        """For each record of that many more from each key, of which `together` are in a batch."""
+        stop, seconds, count = self.beat + beats, 0.0, len(self.keys)
+        together = together or max(BATCH_CELLS // count // self.signal.shape[1], 256 // count, 1)
+        for start in range(self.beat, stop, together):
+            now = np.arange(start, min(start + together, stop))
+            rows = self._values[(now[:, None] + self._places).ravel() % len(self._values)]
+            records = Records(("time", *self.signal), np.c_[EPOCH + now.repeat(count), rows].copy("C"), {})
+            started = time.perf_counter()
+            self.streams.process(Batch(records, self.keys * len(now) if count > 1 else None, {}))
+            seconds += time.perf_counter() - started
+        self.beat = stop
+        return 1e6 * seconds / beats / count
+
+
+def peer_microseconds(signal: pd.DataFrame) -> float:
+    model, records, started = half_space_trees(), signal[:2000].to_dict("records"), time.perf_counter()
+    for x in records:
+        model.score_one(x)
+        model.learn_one(x)
+    return 1e6 * (time.perf_counter() - started) / len(records)
+
+
+def steady(keys: int, columns: int, memory: float, **settings: Any) -> dict[str, float]:
+    preload_kernels(Settings())
+    fleet = Fleet(keys, columns, memory, **settings)
+    # Small settings take several cycles to a lap, so that a lap is long enough to repeat.
+    lap, before = CYCLE * max(160 // max(columns, 16) // keys, 1), peak_megabytes(os.getpid())
+    filling = fleet.microseconds(FILLING)
+    laps, peers = np.array([(fleet.microseconds(lap), peer_microseconds(fleet.signal)) for _ in range(3)]).T
+    figures = {"µs": np.median(laps), "least": laps.min(), "most": laps.max(), "while filling": filling}
+    peak = peak_megabytes(os.getpid())
+    return figures | {
+        "times HalfSpaceTrees": np.median(peers / laps),
+        "peak MB": peak,
+        "MB a key": (peak - before) / keys,
+    }
+
+
+def warmed(keys: int, memory: float) -> dict[str, float]:
+    """Keys of 3 columns that have just left their warm-up."""
+    preload_kernels(Settings())
+    fleet, before = Fleet(keys, 3, memory), peak_megabytes(os.getpid())
+    figures = {"seconds to warm up": fleet.microseconds(WARMUP) * WARMUP * keys / 1e6}
+    figures["µs, one record a key"] = float(np.median([fleet.microseconds(5, together=1) for _ in range(5)]))
+    figures |= {"HalfSpaceTrees µs": peer_microseconds(fleet.signal), "peak MB": peak_megabytes(os.getpid())}
+    saved, started = dump_streams(fleet.streams), time.perf_counter()
+    restore_streams(Streams(fleet.streams.settings, fleet.streams.routing), saved)
+    figures |= {"seconds to restore": time.perf_counter() - started, "state MB": len(saved) / 2**20}
+    return figures | {"MB a key": (figures["peak MB"] - before) / keys}
+
+
+def apart(measure: Callable[..., dict[str, float]], *arguments: Any, **settings: Any) -> dict[str, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measure, *arguments, **settings).result()
+
+
+def on_one_thread(memory: float) -> dict[str, float]:
+    os.environ["NUMBA_NUM_THREADS"] = "1"
+    try:
+        return apart(steady, 1, 16, memory)
+    finally:
+        del os.environ["NUMBA_NUM_THREADS"]
+
+
+PARTS: dict[str, Callable[[float], dict[Any, dict[str, float]]]] = {
+    "columns": lambda memory: {count: apart(steady, 1, count, memory) for count in (16, 64, 160, 1000, 4000)},
+    "context": lambda memory: {
+        size: apart(steady, 1, 16, memory, context_size=size) for size in (100, 500, 1500, 5000)
+    },
+    "keys": lambda memory: {count: apart(steady, count, 3, memory) for count in (1, 30, 300)},
+    "threads": lambda memory: {1: on_one_thread(memory)},
+    "fleet": lambda memory: {count: apart(warmed, count, memory) for count in (1000, 10_000)},
+}
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--kind", "kinds", type=click.Choice(list(KINDS)), multiple=True, default=list(KINDS))
+def main(parts: tuple[str, ...], kinds: tuple[str, ...]) -> None:
+    for name in parts or PARTS:
+        for kind in kinds:
+            show(f"{name.capitalize()}, {kind}", pd.DataFrame(PARTS[name](KINDS[kind])).T)
+
+
+if __name__ == "__main__":
+    main()
