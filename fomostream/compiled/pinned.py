@@ -5,7 +5,7 @@ is laid out once, as Numba holds it, and a kernel gets its address. Such a kerne
 together and in order, and `owners`, which has each row's key: `pins[owners[row]]` is that key's tuple.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable
 from operator import getitem
 from typing import Any
 
@@ -16,6 +16,8 @@ from numba.extending import NativeValue, models, overload, register_model, unbox
 
 from fomostream.compiled.compiler import inlined
 from fomostream.compiled.lanes import intrinsic
+
+_TYPES: dict[Hashable, Any] = {}
 
 
 class Pins:
@@ -37,8 +39,11 @@ class Pins:
 
 def pin(value: tuple[Any, ...]) -> Pins:
     """`value` holds arrays, ints, floats, pins and more such tuples. A kernel sees later changes to their cells."""
-    words = np.fromiter(_words(value), np.int64)
-    return Pins([words.ctypes.data], _PinsType(numba.typeof(value)), (words, value))
+    words: list[int] = []
+    if (numba_type := _TYPES.get(form := _lay_out(value, words))) is None:
+        numba_type = _TYPES[form] = _PinsType(numba.typeof(value))
+    held = np.array(words, np.int64)
+    return Pins([held.ctypes.data], numba_type, (held, value))
 
 
 def joined(each: list[Pins]) -> Pins:
@@ -63,17 +68,19 @@ def run_end(owners: np.ndarray, start: int, most: int) -> int:
     return stop
 
 
-def _words(value: Any) -> Iterator[int]:
+def _lay_out(value: Any, words: list[int]) -> Hashable:
+    """Add its words. Return all that decides its type, which Numba is slow to work out."""
     if isinstance(value, np.ndarray):
         # It has no owner that Numba would count references to, and no Python object.
-        yield from (0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides)
-    elif isinstance(value, Pins):
-        yield value.address
-    elif isinstance(value, tuple):
-        for part in value:
-            yield from _words(part)
-    else:
-        yield {int: np.int64, float: np.float64}[type(value)](value).view(np.int64).item()
+        words += 0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides
+        return value.dtype, value.ndim, value.flags.c_contiguous, value.flags.f_contiguous, value.flags.writeable
+    if isinstance(value, tuple):
+        return type(value), *(_lay_out(part, words) for part in value)
+    if isinstance(value, Pins):
+        words.append(value.address)
+        return value._numba_type_
+    words.append({int: np.int64, float: np.float64}[type(value)](value).view(np.int64).item())
+    return type(value)
 
 
 class _PinsType(types.Type):

@@ -2,9 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -48,27 +47,35 @@ def beside(work: Callable[[], Result], job: str) -> Future[Result]:
 
 
 class _BlasLimit:
-    """The limit is the whole process's, so the last thread to leave lifts it."""
+    """The limit is the whole process's, so the first thread to come sets it, and the last to leave lifts it."""
 
     def __init__(self) -> None:
-        self.lock, self.users = threading.Lock(), 0
-        self.limiter: Any = None
+        self._lock, self._users = threading.Lock(), 0
+        self._limiter: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limiter = _controller().limit(limits=1, user_api="blas")
+                self._hand_over()
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limiter.restore_original_limits()
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        """threadpoolctl ignores other threads until the one that set a limit has left such a block."""
+        with _controller().limit():
+            pass
 
 
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
+def single_threaded_blas() -> _BlasLimit:
     """Our NumPy products are small, and BLAS threads spin after each one on the cores that the kernels need."""
-    limit = _blas_limit(os.getpid())
-    with limit.lock:
-        limit.limiter = limit.limiter if limit.users else _controller().limit(limits=1, user_api="blas")
-        limit.users += 1
-    try:
-        yield
-    finally:
-        with limit.lock:
-            limit.users -= 1
-            if not limit.users:
-                limit.limiter.restore_original_limits()
+    return _blas_limit(os.getpid())
 
 
 @cache

@@ -25,6 +25,8 @@ MAX_NAME_LENGTH = 1000
 LARGEST = 1e100
 # Of a text, this much is kept to name it in reasons.
 LABEL_LENGTH = 60
+# From this many on, a column of stamps is read at once.
+MANY_ROWS = 32
 
 _MISSING = ["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "nil", "-", "--", "?", "\\n"]
 _WORDS = dict.fromkeys(_MISSING, math.nan) | {"true": 1.0, "false": 0.0}
@@ -76,7 +78,11 @@ def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Calla
         raise InputError(f"{len(names):,} columns are more than the limit of {MAX_COLUMNS:,}")
     labels: dict[float, str] = {}
     known: dict[str, float] = {}
-    codes = []
+    codes, width = [], len(names)
+    if stamped := _stamped_columns(cells, width) if rows >= MANY_ROWS else {}:
+        cells = list(cells)
+        for column in stamped:
+            cells[column::width] = [0.0] * rows
 
     def other(cell: Any) -> float:
         if isinstance(cell, _TIMES):
@@ -98,7 +104,9 @@ def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Calla
         values = try_array([str(cell) for cell in cells], inf=math.nan, on_fail=other)
     if np.count_nonzero(np.abs(values) > LARGEST) > len(codes):
         values = np.where(np.isin(values, codes), values, folded(values))
-    return Records(tuple(names), values.reshape(rows, len(names)), labels)
+    for column, found in stamped.items():
+        values[column::width] = found
+    return Records(tuple(names), values.reshape(rows, width), labels)
 
 
 def encode_numbers(names: Sequence[str], values: np.ndarray) -> Records:
@@ -158,6 +166,12 @@ def with_quantities(values: np.ndarray, labels: Mapping[float, str]) -> np.ndarr
     values, stale = values.copy(), np.isin(values, list(numbers))
     values[stale] = [numbers[code] for code in values[stale].tolist()]
     return values
+
+
+def _stamped_columns(cells: Sequence[Any], width: int) -> dict[int, np.ndarray]:
+    """The codes of those that can be read at once."""
+    likely = (column for column, cell in enumerate(cells[:width]) if type(cell) is str and cell[4:5] == "-")
+    return {column: codes for column in likely if (codes := stamps.from_iso_column(cells[column::width])) is not None}
 
 
 def _in_microseconds(time: np.datetime64 | np.timedelta64) -> Any:

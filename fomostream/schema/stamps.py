@@ -5,8 +5,10 @@ Codes lie between numbers and text. They are stored in state, so this encoding i
 
 import math
 import re
+from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from dateutil import parser
@@ -23,6 +25,8 @@ FIRST_CODE = math.ldexp(2**52, FIRST_EXPONENT)
 LONGEST_TEXT = 80
 
 _EPOCH_DAY, _TICK_MICROSECONDS = date(1970, 1, 1).toordinal(), 10**6 // TICKS_PER_SECOND
+_WALL = r"[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,9})?"
+_WHOLE_ISO = re.compile(_WALL + r"(Z|[+-][0-9]{2}:[0-9]{2}|)")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_OR_TIME = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:$|[t _,])|\d\d?[-/.]\d\d?[-/.]\d{4}(?:$|[t _,])|\d{8}t\d{4}|\d{4}-\d\d$"
@@ -59,6 +63,23 @@ def from_iso(text: str) -> float | None:
         return _code(*_parts(datetime.fromisoformat(text))) if text[4:5] == text[7:8] == "-" else None
     except ValueError:
         return None
+
+
+def from_iso_column(cells: Sequence[Any]) -> np.ndarray | None:
+    """The same for many at once. None unless all are whole stamps with one offset."""
+    if set(map(type, cells)) != {str} or not (first := _WHOLE_ISO.fullmatch(cells[0])):
+        return None
+    ending, lines = first[1] + "\n", "\n".join([*cells, ""])
+    if not re.fullmatch(f"(?:{_WALL}{re.escape(ending)})++", lines):
+        return None
+    try:
+        walls = np.array(lines.replace(ending, "\n").splitlines(), "datetime64[us]")
+        kind = _parts(datetime.fromisoformat(cells[0]))[1]
+    except ValueError:
+        return None
+    ticks = walls.astype(np.int64) // _TICK_MICROSECONDS + ORIGIN * TICKS_PER_SECOND
+    codes = np.where((ticks >= 0) & (ticks < 2**52), np.ldexp(2.0**52 + ticks, FIRST_EXPONENT + kind), UNDATED)
+    return codes if len(codes) == len(cells) else None
 
 
 def from_text(text: str) -> float | None:

@@ -6,6 +6,7 @@ import pytest
 
 from fomostream import FoMoDetector
 from fomostream.frames import from_table
+from fomostream.schema.cells import encode
 from fomostream.schema.roles import Role
 from fomostream.settings import Settings
 from fomostream.stream.engine import Engine
@@ -108,3 +109,23 @@ def test_a_pipe_dicts_and_an_index_of_times_give_the_same_scores(rng, run):
     assert not any(scores[:96])
     (at_once := FoMoDetector(warmup=pd.Timedelta(days=4))).learn_many(frame[:-1])
     assert at_once.score_many(frame[-1:]).item() == pytest.approx(scores[-1], rel=1e-4)
+
+
+@pytest.mark.parametrize("ending", ["", "Z", "+05:45", "-03:00"])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        "2025-01-01 00:00:00.123456789{}",
+        "1500-01-01T00:00:00{}",
+        "2025-02-30T00:00:00{}",
+        "2025-01-01T00:00:60{}",
+        "2025-01-01T00:00:00+01:00",
+        "2025-01-01T00:00:00{0}\n2025-01-01T00:00:00{0}",
+        "",
+        None,
+    ],
+)
+def test_a_column_of_stamps_reads_as_each_does_alone(ending, odd):
+    cells = [f"1969-12-31T23:{minute:02}:59.{minute}{ending}" for minute in range(50)] + [odd and odd.format(ending)]
+    alone = [encode(["at"], [cell], 1).values.item() for cell in cells]
+    np.testing.assert_array_equal(encode(["at"], cells, len(cells)).values[:, 0], alone)
