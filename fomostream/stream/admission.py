@@ -45,11 +45,15 @@ def review(reservoir: Reservoir, outage: np.ndarray) -> list[np.ndarray]:
 
 
 def is_calm(reservoir: Reservoir, latest: int) -> bool:
-    """Whether the `latest` records hold no episode, and are unusual at most twice as often as they should be."""
+    """Whether no episode is open, or waits among the `latest` records."""
     waiting = reservoir.where(Status.WAITING)[-latest - WAIT :]
-    if len(reservoir.where(Status.QUARANTINED)) or _in_episode(reservoir, waiting).any():
-        return False
-    return bool(np.mean(reservoir.p_values[waiting] < DRIFT_LEVEL) < 2 * DRIFT_LEVEL)
+    return not (len(reservoir.where(Status.QUARANTINED)) or _in_episode(reservoir, waiting).any())
+
+
+def drift(reservoir: Reservoir, latest: int) -> float:
+    """How many times as often as they should be the `latest` of the waiting records are unusual."""
+    waiting = reservoir.where(Status.WAITING)[-latest - WAIT :]
+    return float(np.mean(reservoir.p_values[waiting] < DRIFT_LEVEL)) / DRIFT_LEVEL
 
 
 def episodes(reservoir: Reservoir, status: Status) -> list[np.ndarray]:

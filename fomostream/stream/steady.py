@@ -28,7 +28,9 @@ CHECK_EVERY = REFRESH_EVERY
 # A draft is begun this many records after the last, and has this many before it takes over.
 DRAFT_EVERY, LEAD = 4000, 2000
 # Between the halves of a stationary context, its statistics differ by less than this many standard deviations.
-MOST_DRIFT = 0.2
+STATIONARY = 0.2
+# How many times too often records are unusual. A stationary series reaches the first by chance.
+SLIGHT_DRIFT, PLAIN_DRIFT = 2, 4
 # A draft doubles its key's memory, so beyond this many at once, each is made when it is needed.
 MOST_IN_BACKGROUND = 8
 
@@ -41,7 +43,10 @@ def is_steady(baseline: Baseline, verdicts: Verdicts) -> bool:
     reservoir = baseline.reservoir
     if len(baseline.context.members) < baseline.settings.context_size or len(verdicts.rows):
         return False
-    if reservoir.size - reservoir.fitted > CHECK_EVERY and not _is_stationary(baseline):
+    stationary = _is_stationary(baseline)
+    if reservoir.size - reservoir.fitted > CHECK_EVERY and not stationary:
+        return False
+    if admission.drift(reservoir, CHECK_EVERY) >= (PLAIN_DRIFT if stationary else SLIGHT_DRIFT):
         return False
     if run_lengths(baseline.context.outages.blank(reservoir.rows[-CHECK_EVERY - LONGEST_GAP :])).max() > LONGEST_GAP:
         return False
@@ -55,16 +60,18 @@ def _is_stationary(baseline: Baseline) -> bool:
     """Whether a context made later would be much the same. Calibration hides that one has gone stale."""
     timeline = baseline.context.timeline
     drift = timeline.traits[..., Trait.DRIFT].mean() if timeline else 0
-    return bool(drift < MOST_DRIFT) and not baseline.reservoir.timing.seasonal
+    return bool(drift < STATIONARY) and not baseline.reservoir.timing.seasonal
 
 
 def needs_draft(baseline: Baseline) -> bool:
-    """It is begun early if something rare keeps coming, such as a new category."""
+    """It is begun early on slight drift, or if something rare keeps coming, such as a new category."""
     if (reservoir := baseline.reservoir).drafted or not _is_stationary(baseline):
         return False
     since = reservoir.p_values[reservoir.fitted : reservoir.size]
     rare = np.count_nonzero(since <= NOVEL_P_VALUE) - NOVEL_P_VALUE * len(since)
-    return len(since) >= DRAFT_EVERY or int(rare) >= OCCASIONS
+    return (
+        len(since) >= DRAFT_EVERY or int(rare) >= OCCASIONS or admission.drift(reservoir, CHECK_EVERY) >= SLIGHT_DRIFT
+    )
 
 
 def is_draft_due(reservoir: Reservoir) -> bool:
