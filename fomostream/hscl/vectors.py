@@ -15,7 +15,9 @@ from fomostream.hscl.recipe import Recipe
 
 QUANTILES = 101
 # A view takes this share of its cells from other rows, and adds noise of this deviation to all.
-SWAPPED, NOISE = 0.1, 0.1
+SWAPPED, NOISE = 0.3, 0.5
+# That is for this many columns. Wider rows are easier to learn by heart, so both go by the cube root, up to twice.
+COLUMNS = 32
 # This share of a batch is copied, and moved by this deviation.
 DISPLACED, DISPLACEMENT = 1 / 8, 3.0
 # Bounds what no scale can tame, such as an infinity.
@@ -76,6 +78,7 @@ def _displace(samples: Tensor) -> Tensor:
 
 
 def _corrupt(samples: Tensor) -> Tensor:
-    swapped = torch.rand_like(samples[..., :1]) < SWAPPED
+    strength = min((samples.shape[1] / COLUMNS) ** (1 / 3), 2)
+    swapped = torch.rand_like(samples[..., :1]) < strength * SWAPPED
     donors = samples[torch.randperm(len(samples))]
-    return torch.where(swapped, donors, samples) + NOISE * torch.randn_like(samples)
+    return torch.where(swapped, donors, samples) + strength * NOISE * torch.randn_like(samples)
