@@ -1,6 +1,7 @@
 """The River face."""
 
 import math
+import threading
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import timedelta
@@ -15,7 +16,8 @@ from fomostream.frames import flat, from_flat, from_table, names_of
 from fomostream.schema.cells import Records
 from fomostream.settings import Settings, read_span
 from fomostream.state import streams as state
-from fomostream.stream.engine import Engine, Outcome
+from fomostream.stream.engine import Engine
+from fomostream.stream.preview import Outcome
 
 Record = Mapping[Any, Any]
 
@@ -117,6 +119,8 @@ class FoMoDetector(base.AnomalyDetector):
                 counters=names_of(counters),
             )
         )
+        # Scoring moves the context, so threads must take turns.
+        self._turn = threading.RLock()
         # The stream's time is checked once for each refresh.
         self._checked = 0
         # The last record scored, so that learning it next costs no second inference.
@@ -128,9 +132,11 @@ class FoMoDetector(base.AnomalyDetector):
         return outcome.score if outcome else 0.0
 
     def learn_one(self, x: Record) -> None:
-        record, outcome = self._assess(x)
-        self._engine.learn(record, outcome.arrivals if outcome else None)
-        self._learned()
+        with self._turn:
+            record, outcome = self._assess(x)
+            self._last = None
+            self._engine.learn(record, outcome.arrivals if outcome else None)
+            self._learned()
 
     def p_value_one(self, x: Record) -> float:
         """The share of normal records expected to score as high as `x`. It is 1 during the warm-up."""
@@ -143,19 +149,21 @@ class FoMoDetector(base.AnomalyDetector):
 
     def explain_one(self, x: Record) -> dict[Hashable, float]:
         """Each feature's share of the blame, largest first. It is empty during the warm-up."""
-        assessment, self._last = self._engine.assess(from_flat(flat(x))), None
-        if assessment is None or math.isnan(assessment.scores.item()):
-            return {}
+        with self._turn:
+            preview, self._last = self._engine.preview, None
+            if preview is None or math.isnan((assessment := preview.assess(from_flat(flat(x)))).scores.item()):
+                return {}
+            shares = self._engine.blame(assessment).shares(0)
         features = {str(feature): feature for feature in x}
-        shares = self._engine.blame(assessment, np.arange(1)).shares(0)
         return {features.get(name, name): share for name, share in shares.items()}
 
     def feedback_one(self, x: Record, is_outlier: bool) -> None:
         """Take an operator's verdict on `x`. It counts from the next record on."""
         if is_outlier not in (0, 1):
             raise ValueError(f"is_outlier must be True or False, not {is_outlier!r}")
-        self._engine.take_verdicts(from_flat(flat(x)), np.array([bool(is_outlier)]))
-        self._last = None
+        with self._turn:
+            self._last = None
+            self._engine.take_verdicts(from_flat(flat(x)), np.array([bool(is_outlier)]))
 
     def score_many(self, X: Any = None, *, frame: Any = None) -> Any:
         """Score the rows as the next records of the stream, in order, against the context as it is now.
@@ -163,8 +171,10 @@ class FoMoDetector(base.AnomalyDetector):
         `X`, which may also be called `frame`, is a pandas or polars frame or an array. So is the result's kind.
         """
         table = frame if X is None else X
-        # These rows pass over what the last assessment left in the timeline, so it can no longer be learned.
-        scores, self._last = self._engine.scores(from_table(table)), None
+        with self._turn:
+            # These rows take the last one's place in the context, so it can no longer be learned as it was scored.
+            self._last = None
+            scores = self._engine.scores(from_table(table))
         if self._engine.warming and len(scores) and not scores.any():
             warnings.warn(
                 "the detector is in its warm-up, so every score is 0. Call learn_many first, "
@@ -179,16 +189,19 @@ class FoMoDetector(base.AnomalyDetector):
 
     def learn_many(self, X: Any = None, *, frame: Any = None) -> None:
         """The same as `learn_one` on each row in turn."""
-        self._engine.process(from_table(frame if X is None else X), with_reasons=False)
-        self._learned()
+        with self._turn:
+            self._last = None
+            self._engine.process(from_table(frame if X is None else X), with_reasons=False)
+            self._learned()
 
     def _scored(self, x: Record) -> Outcome | None:
         """None during the warm-up."""
-        outcome = self._assess(x)[1]
+        with self._turn:
+            outcome = self._assess(x)[1]
         return None if outcome is None or math.isnan(outcome.score) else outcome
 
     def _learned(self) -> None:
-        self._last, engine = None, self._engine
+        engine = self._engine
         if engine.reservoir.next_refresh != self._checked:
             self._checked = engine.reservoir.next_refresh
             engine.require_time()
@@ -196,15 +209,12 @@ class FoMoDetector(base.AnomalyDetector):
                 warnings.warn(f'{doubt} Settle it with date_order="dmy" or "mdy"', stacklevel=3)
 
     def _assess(self, x: Record) -> tuple[Records, Outcome | None]:
-        cells, last = flat(x), self._last
-        try:
-            same = last is not None and last[0] == cells
-        except TypeError:
-            # pandas.NA will not say whether it equals a number.
-            same = False
-        if last is None or not same:
-            records = from_flat(cells)
-            last = self._last = cells, records, self._engine.assess_one(records)
+        if (last := self._last) and _equal(last[0], x):
+            return last[1], last[2]
+        cells = flat(x)
+        if not (last and _equal(last[0], cells)):
+            record, preview, self._last = from_flat(cells), self._engine.preview, None
+            last = self._last = cells, record, preview.outcome(record) if preview else None
         return last[1], last[2]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -214,3 +224,11 @@ class FoMoDetector(base.AnomalyDetector):
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         FoMoDetector.__init__(self, **pickled["parameters"])
         self._engine = state.load_engines(pickled["state"], self._engine.settings)[""]
+
+
+def _equal(cells: Record, other: Record) -> bool:
+    try:
+        return cells == other
+    except (TypeError, ValueError):
+        # pandas.NA will not say whether it equals a number, nor will an array.
+        return False

@@ -174,3 +174,13 @@ def test_the_demo_catches_what_it_plants_and_draws_the_real_series(tmp_path):
     assert shown[shown.index("faults caught") + 2] == "4 of 4"
     assert int(shown[shown.index("false incidents") + 2]) <= 2
     assert "Water flow [l/s]=2" in page
+
+
+def test_a_backtest_of_a_windows_file_names_its_keys_and_columns(pumps, tmp_path):
+    pumps["fault"] = during(pumps, "p1", 600, 700) * 1
+    text = pumps.to_csv(index=False).replace("p1", "Müller").replace("heat", "heat °C")
+    (path := tmp_path / "pumps.csv").write_text(text, "cp1252")
+    arguments = ["backtest", str(path), "--key", "pump", "--labels", "fault", "-o", str(page := tmp_path / "page.html")]
+    assert "1 of 1" in CliRunner().invoke(main, arguments, catch_exceptions=False).stdout
+    assert "Müller" in page.read_text()
+    assert "heat °C" in page.read_text()

@@ -50,9 +50,10 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
+          # By docs/monitoring.md#sizing, for 3 partitions of FOMOSTREAM_MAX_KEYS keys with 8 columns.
           resources:
-            requests: {cpu: "1", memory: 1Gi}
-            limits: {cpu: "2", memory: 2Gi}
+            requests: {cpu: "1", memory: 4Gi}
+            limits: {cpu: "2", memory: 4Gi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

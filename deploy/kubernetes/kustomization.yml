@@ -10,3 +10,5 @@ configMapGenerator:
     literals:
       - FOMOSTREAM_TOPIC=sensors
       - FOMOSTREAM_BOOTSTRAP_SERVERS=kafka:9092
+      # For each partition. Raise the memory in deployment.yml with it.
+      - FOMOSTREAM_MAX_KEYS=250

@@ -80,7 +80,7 @@ def _lay_out(value: Any, words: list[int]) -> Hashable:
         words.append(value.address)
         return value._numba_type_
     words.append({int: np.int64, float: np.float64}[type(value)](value).view(np.int64).item())
-    return type(value)
+    return type(value).__name__
 
 
 class _PinsType(types.Type):

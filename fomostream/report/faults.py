@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fomostream.paging.incident import Incident, Kind, Line
+from fomostream.report.scored import as_read
 from fomostream.report.survey import Extent
 from fomostream.schema.cells import as_given, is_number, is_text
 from fomostream.stream.batch import Batch
@@ -63,7 +64,7 @@ class Faults:
     def meet(self, openings: Iterable[Line], latest: Mapping[str, Incident], extents: Mapping[str, Extent]) -> Outcome:
         false, late = 0, dict[int, tuple[float, float]]()
         for record, incident in openings:
-            spacing, last = extents[incident.key].spacing, max(latest[incident.id].last_record, record)
+            spacing, last = extents[as_read(incident.key)].spacing, max(latest[incident.id].last_record, record)
             faults = self.by_key.get(incident.key, [])
             met = [
                 each

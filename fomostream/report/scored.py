@@ -28,6 +28,7 @@ from fomostream.schema.keys import key_columns, read_keys
 # A chunk has about this many cells.
 CHUNK_CELLS = 400_000
 
+_KEPT_BYTE = re.compile("[\udc80-\udcff]")
 _LONG_INTEGER = re.compile(rb":\s*-?\d{19}")
 # What is not UTF-8 is most often a spreadsheet's °, µ or €, without which a quantity would be text.
 _OR_WINDOWS = "fomostream.windows"
@@ -38,6 +39,11 @@ def _as_windows(error: Any) -> tuple[str, int]:
 
 
 codecs.register_error(_OR_WINDOWS, _as_windows)
+
+
+def as_read(text: str) -> str:
+    """A key or a name from a run, which keeps bytes that are not UTF-8, as it is read back from the run's output."""
+    return _KEPT_BYTE.sub(lambda byte: bytes([ord(byte[0]) % 256]).decode("cp1252", "replace"), text)
 
 
 @dataclass
@@ -115,7 +121,9 @@ def _read_json_lines(path: Path) -> Iterator[Chunk]:
         for batch in in_batches(_split(line) for line in file if line.strip()):
             records, fields = zip(*batch, strict=True)
             index = range(start, start := start + len(records))
-            yield Chunk(pd.DataFrame(list(records), index, dtype=object), pd.DataFrame(list(fields), index, ADDED))
+            yield Chunk(
+                pd.DataFrame(list(records), index, dtype=object), pd.DataFrame(list(fields), index, ADDED, object)
+            )
 
 
 def _split(line: bytes) -> tuple[dict[str, Any], list[Any]]:

@@ -12,7 +12,7 @@ import pandas as pd
 from fomostream.io.reasons import read_reason
 from fomostream.paging.incident import Incident, Kind
 from fomostream.paging.pager import Pager
-from fomostream.report.scored import Chunk, read_scored
+from fomostream.report.scored import Chunk, as_read, read_scored
 from fomostream.schema.cells import MAX_COLUMNS, Records
 from fomostream.schema.clock import Clock
 from fomostream.schema.roles import JUDGED_ROWS
@@ -60,7 +60,7 @@ class Survey:
             batch, results = self._take(chunk)
             if known is None:
                 self._keep(each for _, each in pager.follow_all(batch, results) if each.resolution)
-        self._keep(pager.ledger.open.values() if known is None else known)
+        self._keep(pager.ledger.open.values() if known is None else map(_as_read, known))
 
     def instants(self, chunk: Chunk, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Or positions, where there is no time."""
@@ -132,3 +132,8 @@ class Survey:
         if timing.column is not None:
             self.time_column = timing.column
             self.clock = timing.clock({timing.column: 0}, cells[:, [names.index(timing.column)]])
+
+
+def _as_read(incident: Incident) -> Incident:
+    columns = [(as_read(name), value, expected) for name, value, expected in incident.columns]
+    return replace(incident, key=as_read(incident.key), columns=columns)

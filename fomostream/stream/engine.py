@@ -3,11 +3,9 @@
 A record is scored against the baseline, and then waits in the reservoir for the next refresh.
 """
 
-import math
 from collections.abc import Hashable
 from datetime import timedelta
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +16,11 @@ from fomostream.schema.cells import Records
 from fomostream.schema.roles import Role
 from fomostream.settings import NONE, Settings, Span
 from fomostream.stream import steady
-from fomostream.stream.baseline import Assessment, Baseline, assess
+from fomostream.stream.baseline import Assessment, Baseline
 from fomostream.stream.blame import Blame, blame
 from fomostream.stream.context import Context
-from fomostream.stream.lone import Lone
 from fomostream.stream.newcomers import screen_columns
-from fomostream.stream.position import Position
-from fomostream.stream.reading import rows_per_pass
+from fomostream.stream.preview import Preview
 from fomostream.stream.refresh import FEWEST_ROWS, Refresher
 from fomostream.stream.reservoir import Arrivals, Reservoir
 from fomostream.stream.results import Results
@@ -37,14 +33,6 @@ CLOCKED_ROWS = 4
 PATIENCE_ROWS = 32
 
 
-class Outcome(NamedTuple):
-    """Of one record. Its score and p-value are NaN in a warm-up of some duration."""
-
-    score: float
-    p_value: float
-    arrivals: Arrivals
-
-
 class Engine:
     """Scores one key's records and learns from them. Its state is `reservoir` and `verdicts`: the rest follows."""
 
@@ -55,13 +43,17 @@ class Engine:
         self.reservoir, self.verdicts = reservoir or _empty_reservoir(settings.warmup), verdicts or Verdicts()
         self._roles: dict[str, Role] | None = None
         self._draft: steady.Draft | None = None
-        # Where the context stood before records that have been assessed, and may never be learned.
-        self._before: Position | None = None
+        self._preview: Preview | None = None
 
     @cached_property
     def baseline(self) -> Baseline | None:
         """None in warm-up, which lasts until there is a column to score. A restored key makes it when it is needed."""
         return self._resume() if self.reservoir.fitted else None
+
+    @property
+    def preview(self) -> Preview | None:
+        """None in warm-up. Unless `learn` comes next, what it scores changes nothing."""
+        return self._preview if self.baseline else None
 
     @property
     def roles(self) -> dict[str, Role] | None:
@@ -99,62 +91,38 @@ class Engine:
     def process(self, records: Records, verdicts: np.ndarray | None = None, with_reasons: bool = True) -> Results:
         """Score each record, then learn from it, and then from its verdict if it has one."""
         results = Results.blank(size := len(records.values))
-        Rounds(records, verdicts, results, with_reasons).run([(self, np.arange(size))] if size else [])
+        try:
+            Rounds(records, verdicts, results, with_reasons).run([(self, np.arange(size))] if size else [])
+        except KeyboardInterrupt:
+            # The context may have moved past records that the reservoir lacks, so it is made again.
+            vars(self).pop("baseline", None)
+            raise
         return results
 
     def ready(self) -> tuple[Hashable, int]:
         """Its shape, which it shares with the engines that it can be scored beside, and the records until a refresh."""
         baseline, reservoir = self.baseline, self.reservoir
-        if self._before:
-            self._before.restore()
-            self._before = None
+        if self._preview:
+            self._preview.take_back()
         stages = baseline and (baseline.context.shape, bool(baseline.feedback), reservoir.timing.warming)
         shape = stages, reservoir.in_order, bool(reservoir.fitted), *reservoir.huge
         return shape, reservoir.next_refresh - reservoir.size
 
-    def assess(self, records: Records) -> Assessment | None:
-        """Score records as the next in the stream. Unless `learn` comes next, that changes nothing. None in warm-up."""
-        if (baseline := self._tentative(len(records.values))) is None:
-            return None
-        return assess([baseline], alone(len(records.values)), self.reservoir.align(records))
-
-    def assess_one(self, record: Records) -> Outcome | None:
-        """The same for a record alone, more quickly. Its arrivals hold until the next is assessed."""
-        if lone := self._lone:
-            if self._before:
-                self._before.restore()
-            row = record.values if record.names == self.reservoir.in_order else self.reservoir.align(record)
-            self._before = lone.before
-            if not math.isnan(score := lone.score(row)):
-                return Outcome(score, lone.arrivals.p_values.item(), lone.arrivals)
-        assessment = self.assess(record)
-        return assessment and Outcome(assessment.scores.item(), assessment.p_values.item(), assessment.arrivals)
-
     def scores(self, records: Records) -> np.ndarray:
-        """The same for any number of records, in passes that bound the memory. They are 0 in warm-up."""
-        scores = np.zeros(len(records.values))
-        if baseline := self._tentative(len(scores)):
-            rows = self.reservoir.align(records)
-            for start in range(0, len(rows), count := rows_per_pass(rows.shape[1])):
-                part = rows[start : start + count]
-                scores[start : start + count] = assess([baseline], alone(len(part)), part).scores
-        return np.fmax(scores, 0)
+        """As the next records of the stream, which does not change. They are 0 in warm-up."""
+        return np.fmax(self.preview.scores(records), 0) if self.preview else np.zeros(len(records.values))
 
-    def blame(self, assessment: Assessment, chosen: np.ndarray) -> Blame:
-        """For the `chosen` of the records that `assessment` is of."""
+    def blame(self, assessment: Assessment) -> Blame:
+        """For the record that was last previewed."""
         assert self.context is not None
-        return blame([self.context], alone(len(chosen)), assessment.reading, chosen)
+        return blame([self.context], alone(1), assessment.reading, np.arange(1))
 
     def learn(self, record: Records, arrivals: Arrivals | None) -> int:
-        """Take in the record that was last assessed. Return what `refresh_if_due` does."""
-        reservoir, self._before = self.reservoir, None
-        is_plain = (lone := vars(self).get("_lone")) and arrivals is lone.arrivals
-        if is_plain and record.names == reservoir.in_order and not record.labels:
-            place = reservoir.append_aligned(record.values)
-        else:
-            place = reservoir.append(screen_columns(record, reservoir, self.settings))
-        if arrivals:
-            reservoir.note_arrivals(place, arrivals)
+        """Take in the record that was last previewed. Return what `refresh_if_due` does."""
+        place = self.reservoir.append(screen_columns(record, self.reservoir, self.settings))
+        if arrivals and self._preview:
+            self._preview.keep()
+            self.reservoir.note_arrivals(place, arrivals)
         return self.refresh_if_due()
 
     def refresh_if_due(self) -> int:
@@ -184,25 +152,9 @@ class Engine:
             self.baseline.feedback.add(rows, is_outlier)
         return self._refresh(self.baseline) if self.baseline and self.verdicts.need_refresh() else 0
 
-    @cached_property
-    def _lone(self) -> Lone | None:
-        return Lone.of(self.baseline) if self.baseline else None
-
     @property
     def _refresher(self) -> Refresher:
         return Refresher(self.reservoir, self.verdicts, self.settings, self.model)
-
-    def _tentative(self, count: int) -> Baseline | None:
-        """Prepare for that many records, which can be taken back."""
-        if baseline := self.baseline:
-            if self._before:
-                self._before.restore()
-            else:
-                self._before = Position(baseline.context.moving)
-            if count > 1:
-                baseline.context.reserve(count)
-                vars(self).pop("_lone", None)
-        return baseline
 
     def _carry_on(self, baseline: Baseline) -> bool:
         """Update the context in place, or take over from its draft. Return False if the draft will not do."""
@@ -250,9 +202,9 @@ class Engine:
 
     def _use(self, baseline: Baseline) -> None:
         context = baseline.context
-        vars(self).pop("_lone", None)
         context.forget(self.reservoir.next_refresh - self.reservoir.size)
         self.baseline, self._roles = baseline if context.is_usable else None, context.roles
+        self._preview = Preview(baseline)
 
 
 def _empty_reservoir(warmup: Span) -> Reservoir:

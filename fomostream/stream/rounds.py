@@ -99,7 +99,7 @@ class Rounds:
         record = self.records.take(rows)
         # One that is sent again for its verdict's sake is no part of the stream.
         live = not engine.reservoir.has_had(record)
-        if assessment := engine.assess(record):
+        if assessment := engine.preview.assess(record) if engine.preview else None:
             self._fill([engine], alone(1), rows, assessment, self.suspects if live else None)
         adopted = engine.learn(record, assessment.arrivals if assessment else None) if live else 0
         self._promote(rows, adopted + engine.take_verdicts(record, self.verdicts[rows] == OUTLIER))

@@ -33,11 +33,11 @@ def test_series_are_capped_and_the_rest_are_counted():
 
 
 def test_a_key_stays_text_in_a_label(rng):
-    frame, port = fleet(rng, 1, 700).assign(pump='a"} 1\\n{{x}}\udcff'), free_port()
+    frame, port = fleet(rng, 1, 700).assign(pump='a"} 1\\n{{x}}~'), free_port()
     frame.loc[500:510, "heat"] += 20
     command = [*FOMOSTREAM, "run", "--key", "pump", "--metrics-port", str(port)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
-        process.stdin.write(frame.to_csv(index=False).encode(errors="surrogateescape"))
+        process.stdin.write(frame.to_csv(index=False).encode().replace(b"~", b"\xff"))
         process.stdin.flush()
         wait_for(lambda: metric(port, "fomostream_records_total") == 700)
         assert metric(port, "fomostream_incidents_total", kind="outlier") == 1

@@ -86,7 +86,7 @@ def test_a_fault_in_one_of_ten_correlated_columns_is_named_first(rng, memory):
     engine.process(records(values[:3000]))
     for index, row in enumerate(values[3000:, None]):
         faulty = row + 3 * values.std(axis=0) * np.eye(10)[index % 10] * rng.choice([-1, 1])
-        blame = engine.blame(engine.assess(records(faulty)), np.arange(1))
+        blame = engine.blame(engine.preview.assess(records(faulty)))
         named.append(next(iter(blame.shares(0))) == f"c{index % 10}")
         engine.process(records(row))
     assert np.mean(named) >= 0.9
