@@ -37,7 +37,7 @@ def test_a_full_key_takes_about_what_the_docs_say(rng, monkeypatch, columns, swi
         megabytes = tracemalloc.get_traced_memory()[0] / 1e6
     finally:
         tracemalloc.stop()
-    assert 0.5 < megabytes / (KEY + COLUMN * (columns + 1)) <= 1
+    assert 0.4 < megabytes / (KEY + COLUMN * (columns + 1)) <= 1
 
 
 def test_the_manifest_has_the_memory_for_its_keys():

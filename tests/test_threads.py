@@ -1,9 +1,10 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from fomostream.compiled.threads import beside, in_parts, single_threaded_blas
+from fomostream.compiled.threads import in_parts, single_threaded_blas
 
 
 def blas_threads():
@@ -24,12 +25,12 @@ def test_blas_is_limited_for_as_long_as_any_thread_needs_it():
             return blas_threads()
 
     with single_threaded_blas():
-        later = beside(outlast, "test")
+        later = ThreadPoolExecutor().submit(outlast)
         inside.wait(10)
     left.set()
     assert 1 in later.result()
     assert blas_threads() == before
-    assert 1 in beside(outlast, "test").result()
+    assert 1 in ThreadPoolExecutor().submit(outlast).result()
 
 
 def test_parts_come_back_in_order_even_from_within_parts():

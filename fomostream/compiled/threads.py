@@ -42,7 +42,10 @@ def in_parts(work: Callable[[slice], Result], rows: int, least: int = ROWS_PER_T
 
 
 def beside(work: Callable[[], Result], job: str) -> Future[Result]:
-    """Start `work` on another thread. Each `job` has threads of its own, so that one may wait for another."""
+    """Start `work` on another thread, if there may be one. Each `job` has its own, so one may wait for another."""
+    if THREADS == 1:
+        (done := Future[Result]()).set_result(work())
+        return done
     return _pool(os.getpid(), job).submit(work)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from fomostream.model.scorer import Model
 from fomostream.schema.cells import unfolded
 from fomostream.settings import ADAPT_AFTER, WARMUP, Settings
-from fomostream.signals.matcher import refresh_interval
+from fomostream.signals.matcher import REFRESH_EVERY, refresh_interval
 from fomostream.stream import admission
 from fomostream.stream.baseline import Baseline
 from fomostream.stream.outages import LONGEST_GAP
@@ -128,5 +128,5 @@ class Refresher:
         return records_in(span, self.reservoir, admission.next_episode(self.reservoir)) or ADAPT_AFTER
 
     def _interval(self, members: int) -> int:
-        # A small context that is full has stopped growing, so it serves until it has turned over.
-        return refresh_interval(members if members < self.settings.context_size else 4 * members)
+        # A small context costs nearly as much to make as a large one, so a full one of any size serves as long.
+        return refresh_interval(members) if members < self.settings.context_size else REFRESH_EVERY

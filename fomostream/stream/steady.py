@@ -15,6 +15,7 @@ import numpy as np
 from fomostream.compiled.threads import beside
 from fomostream.evidence import Trait
 from fomostream.schema.cells import is_number, run_lengths
+from fomostream.settings import Settings
 from fomostream.signals.matcher import REFRESH_EVERY
 from fomostream.stream import admission
 from fomostream.stream.baseline import Baseline
@@ -27,7 +28,7 @@ from fomostream.stream.verdicts import Verdicts
 CHECK_EVERY = REFRESH_EVERY
 # A draft is begun this many records after the last, and has this many before it takes over.
 DRAFT_EVERY, LEAD = 4000, 2000
-# Between the halves of a stationary context, its statistics differ by less than this many standard deviations.
+# Between the halves of a stationary context of the default size, its statistics differ by fewer standard deviations.
 STATIONARY = 0.2
 # How many times too often records are unusual. A stationary series reaches the first by chance.
 SLIGHT_DRIFT, PLAIN_DRIFT = 2, 4
@@ -36,7 +37,7 @@ MOST_IN_BACKGROUND = 8
 
 
 def is_steady(baseline: Baseline, verdicts: Verdicts) -> bool:
-    """Whether the context is full and nothing has happened. One that is not stationary is let off a single refresh.
+    """Whether the context is full and nothing has happened. One that is not stationary is let off one refresh at most.
 
     Only a refresh can tell which rows a verdict rules out.
     """
@@ -44,7 +45,7 @@ def is_steady(baseline: Baseline, verdicts: Verdicts) -> bool:
     if len(baseline.context.members) < baseline.settings.context_size or len(verdicts.rows):
         return False
     stationary = _is_stationary(baseline)
-    if reservoir.size - reservoir.fitted > CHECK_EVERY and not stationary:
+    if reservoir.size - reservoir.fitted > min(CHECK_EVERY, baseline.settings.context_size) and not stationary:
         return False
     if admission.drift(reservoir, CHECK_EVERY) >= (PLAIN_DRIFT if stationary else SLIGHT_DRIFT):
         return False
@@ -60,7 +61,9 @@ def _is_stationary(baseline: Baseline) -> bool:
     """Whether a context made later would be much the same. Calibration hides that one has gone stale."""
     timeline = baseline.context.timeline
     drift = timeline.traits[..., Trait.DRIFT].mean() if timeline else 0
-    return bool(drift < STATIONARY) and not baseline.reservoir.timing.seasonal
+    # Fewer rows differ more by chance.
+    chance = STATIONARY * (Settings.context_size / len(baseline.context.members)) ** 0.5
+    return bool(drift < chance) and not baseline.reservoir.timing.seasonal
 
 
 def needs_draft(baseline: Baseline) -> bool:
