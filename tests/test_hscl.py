@@ -21,6 +21,7 @@ from fomostream.hscl.network import resnet18
 from fomostream.hscl.recipe import Recipe
 from fomostream.hscl.training import batch_plan, objective
 from fomostream.state.container import pack
+from tests.helpers import FIXTURES
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 
@@ -258,6 +259,14 @@ def test_a_saved_or_pickled_detector_is_the_same_detector(rng, tmp_path, kind):
         if kind == "frame":
             with pytest.raises(ValueError, match="same order"):
                 copy.predict(X[["b", "a"]])
+
+
+def test_a_released_model_file_gives_the_scores_that_it_gave():
+    detector = HSCLDetector.load(FIXTURES / "hscl-1.safetensors", device="cpu")
+    X = [[0.1, -0.2, 0.3], [0.1, 6.0, 0.3], [np.nan, 1, -2]]
+    assert detector.score_samples(X) == pytest.approx([0.689080, -0.158064, 0.488098], abs=1e-5)
+    assert detector.offset_ == pytest.approx(-0.045403, abs=1e-6)
+    assert detector.predict(X).tolist() == [1, -1, 1]
 
 
 @pytest.mark.parametrize(

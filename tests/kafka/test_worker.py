@@ -140,14 +140,21 @@ def test_state_that_disagrees_or_is_damaged_is_refused_and_kept(new_topic, rng):
     assert "damaged" in topic.worker().failure()
 
 
+def with_released_state(topic, version):
+    saved = {path.name: path.read_bytes() for path in (FIXTURES / f"kafka-state-{version}").iterdir()}
+    head = json.loads(saved["head"]) | {"topic": topic.name}
+    # With its own id, the topic would count as deleted and made again.
+    head.pop("topic_id", None)
+    topic.create(f"fomostream.{topic.name}.state", {"cleanup.policy": "compact"})
+    for key, value in (saved | {"head": head}).items():
+        topic.produce([value], key=key.encode(), topic=f"fomostream.{topic.name}.state")
+    topic.produce([b"scored by the release"] * head["offset"])
+    return topic
+
+
 def test_a_snapshot_and_journal_of_format_1_open_whole(new_topic):
     """The snapshot holds pump `a` near 20. Pump `b`, near 50, is in the journal alone."""
-    topic, saved = new_topic(), {path.name: path.read_bytes() for path in (FIXTURES / "kafka-state-1").iterdir()}
-    saved["head"] = saved["head"].replace(b"released-1", topic.name.encode())
-    topic.create(f"fomostream.{topic.name}.state", {"cleanup.policy": "compact"})
-    for key, value in saved.items():
-        topic.produce([value], key=key.encode(), topic=f"fomostream.{topic.name}.state")
-    topic.produce([b"scored by the release"] * json.loads(saved["head"])["offset"])
+    topic = with_released_state(new_topic(), 1)
     topic.produce([{"pump": pump, "heat": heat} for pump, heat in (("a", 20), ("b", 50), ("a", 50), ("b", 20))])
     worker = topic.worker("--key", "pump")
     assert [output["is_outlier"] for output in topic.read(4)] == [False, False, True, True]
@@ -155,6 +162,34 @@ def test_a_snapshot_and_journal_of_format_1_open_whole(new_topic):
     topic.produce([{"pump": "b", "heat": 90}])
     topic.worker("--key", "pump")
     assert topic.read(5)[-1]["is_outlier"] is True
+
+
+def test_a_snapshot_and_journal_of_format_2_open_whole_and_their_incidents_close(new_topic, rng):
+    """They hold 640 minutes of pump `a` near 20 and pump `b` near 50, both 20 higher at the end.
+
+    The incident of `a` is open in the snapshot, and that of `b` opens in the journal.
+    """
+    topic, start = with_released_state(new_topic(), 2), MONDAY.timestamp()
+    inputs = [
+        {"time": start + 60 * minute, "pump": pump, "heat": round(rng.normal(usual + 20 * (minute < 645)), 2)}
+        for minute in range(640, 840)
+        for pump, usual in (("a", 20), ("b", 50))
+    ]
+    topic.produce(inputs[:20])
+    worker = topic.worker("--key", "pump")
+    assert [output["is_outlier"] for output in topic.read(20)[:10]] == [True] * 10
+    worker.stop()
+    topic.produce(inputs[20:])
+    topic.worker("--key", "pump")
+    outputs = topic.read(400)
+    assert {output["status"] for output in outputs} == {"scored"}
+    assert np.mean([output["is_outlier"] for output in outputs[100:]]) < 0.05
+    assert sorted(
+        (line["id"], line["key"], line["first_record"], line["resolution"]) for line in topic.incidents()
+    ) == [
+        ("p0-18fcccfbe468", {"pump": "a"}, 1160, "ended"),
+        ("p0-29dd1a9ac4fb", {"pump": "b"}, 1241, "ended"),
+    ]
 
 
 def test_sigterm_leaves_the_group(new_topic, broker):
