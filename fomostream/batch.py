@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from fomostream.errors import InputError
 from fomostream.frames import as_frame, names_of, to_batch
-from fomostream.io.fields import added_columns, free_prefix
+from fomostream.io.fields import added_columns, band_fields, free_prefix
 from fomostream.io.incident_lines import fields
 from fomostream.io.names import NameCheck
 from fomostream.paging.incident import Line
@@ -33,6 +33,8 @@ TYPES: dict[str, tuple[Any, Any]] = {
     "is_outlier": ("boolean", nw.Boolean),
     "reason": (str, nw.String),
 }
+# The column of a Series that has no name.
+UNNAMED = "value"
 NUMBERS = ("score", "p_value")
 COLUMNS = ["id", "event", "kind", "key", "record", "first_record", "last_record", "start", "end", "peak_score"]
 COLUMNS += ["columns", "resolution"]
@@ -45,11 +47,12 @@ def score(frame: Any, key: Key = None, **options: Any) -> Any:
     ----------
     frame
         The records, in the order of their arrival: a pandas or polars frame, or an Arrow table. It is not changed.
+        A Series counts as a frame of one column, which is called `value` if it has no name.
     key
         The column, or the columns, that tell one device from another.
     options
         Those of `fomostream run` that shape scores, such as `time="ts"`, `warmup="2h"` or `alpha=0.001`. A `context`
-        is a frame of known-good records.
+        is a frame of known-good records. `bands=["heat"]` adds heat_expected, heat_low and heat_high.
 
     Examples
     --------
@@ -66,22 +69,26 @@ def score(frame: Any, key: Key = None, **options: Any) -> Any:
     1501    b  scored        True
 
     """
-    parts = [added_columns(results) for results in _process(frame, _streams(key, options), with_reasons=True)]
-    added: dict[str, Any] = {name: np.concatenate([[], *(part[name] for part in parts)]) for name in NUMBERS}
-    added |= {name: [cell for part in parts for cell in part[name]] for name in TYPES.keys() - NUMBERS}
+    frame, streams = _framed(frame), _streams(key, options)
+    bands = band_fields(streams.settings.bands)
+    types, numbers = TYPES | dict.fromkeys(bands, TYPES["score"]), NUMBERS + bands
+    parts = [added_columns(results) for results in _process(frame, streams, with_reasons=True)]
+    added: dict[str, Any] = {name: np.concatenate([[], *(part[name] for part in parts)]) for name in numbers}
+    added |= {name: [cell for part in parts for cell in part[name]] for name in types.keys() - numbers}
     if "warmup" in added["status"] and "scored" not in added["status"]:
         warnings.warn("the frame ends within the warm-up: try a smaller warmup, or a context", stacklevel=2)
     table = as_frame(frame)
-    prefix = free_prefix(table.columns)
+    prefix = free_prefix(table.columns, types)
     if table.implementation.is_pandas_like():
-        typed = {prefix + name: pd.Series(added[name], dtype=kind).array for name, (kind, _) in TYPES.items()}
+        typed = {prefix + name: pd.Series(added[name], dtype=kind).array for name, (kind, _) in types.items()}
         return pd.DataFrame(frame).assign(**typed)
-    typed = {
-        prefix + name: nw.new_series(name, added[name], kind, backend=table.implementation)
-        for name, (_, kind) in TYPES.items()
+    series = {
+        name: nw.new_series(prefix + name, added[name], kind, backend=table.implementation)
+        for name, (_, kind) in types.items()
     }
-    numbers = nw.col([prefix + name for name in NUMBERS])
-    return table.with_columns(**typed).with_columns(numbers.fill_nan(None)).to_native()
+    return table.with_columns(
+        each.fill_nan(None) if name in numbers else each for name, each in series.items()
+    ).to_native()
 
 
 def incidents(frame: Any, key: Key = None, **options: Any) -> Any:
@@ -111,7 +118,7 @@ def incidents(frame: Any, key: Key = None, **options: Any) -> Any:
     0  {'pump': 'b'}          1501      ended
 
     """
-    streams, found = _streams(key, options), dict[str, Line]()
+    frame, streams, found = _framed(frame), _streams(key, options), dict[str, Line]()
     for results in _process(frame, streams, with_reasons=False):
         for line in results.lines:
             found[line.incident.id] = line._replace(record=found.get(line.incident.id, line).record)
@@ -131,12 +138,18 @@ def _in_one_type(cause: dict[str, Any]) -> dict[str, str | None]:
     return {name: None if cell is None else show(cell) for name, cell in cause.items()}
 
 
+def _framed(given: Any) -> Any:
+    if isinstance(given, pd.Series):
+        return given.to_frame(UNNAMED if given.name is None else given.name)
+    return given.to_frame(given.name or UNNAMED) if nw.dependencies.is_polars_series(given) else given
+
+
 def _streams(key: Key, options: dict[str, Any]) -> Streams:
     steering = {name: options.pop(name) for name in ("feedback_column", "max_keys") if name in options}
     columns = key if isinstance(key, list | tuple) else [] if key is None else [key]
     routing, context = (
         Routing(",".join(map(str, columns)) if columns else None, **steering),
-        options.pop("context", None),
+        _framed(options.pop("context", None)),
     )
     return Streams(_settings(options), routing, None if context is None else to_batch(context, routing.key), quiet=True)
 
@@ -160,7 +173,7 @@ def _settings(options: dict[str, Any]) -> Settings:
     for name in options.keys() - Settings.__dataclass_fields__.keys():
         raise InputError(f"{name!r} is not one of the options: {', '.join(Settings.__dataclass_fields__)}")
     readers = dict.fromkeys(["warmup", "adapt_after", "false_incident_every", "forget_after"], read_span)
-    readers |= dict.fromkeys(["columns", "ignore", "counters"], names_of)
+    readers |= dict.fromkeys(["columns", "ignore", "counters", "bands"], names_of)
     readers |= dict.fromkeys(["direction", "min_change"], _assignments)
     return Settings(**{name: readers[name](value) if name in readers else value for name, value in options.items()})
 

@@ -52,6 +52,7 @@ class Settings:
     direction: tuple[str, ...] = ()
     min_change: tuple[str, ...] = ()
     forget_after: timedelta | None = _setting(None, "Drop a key that has been silent for this duration.", span=True)
+    bands: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):

@@ -45,4 +45,4 @@ def source_of(file: str, options: dict[str, Any], follow: bool) -> Iterator["Sou
     with click.open_file(file, "rb") as opened:
         if opened.isatty():
             log.info("reading from the terminal: type CSV with a header, or JSON Lines, and end with Ctrl-D")
-        yield open_source(opened, shared.csv_options_of(options), output)
+        yield open_source(opened, shared.csv_options_of(options), output, options["bands"])

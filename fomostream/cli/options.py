@@ -66,6 +66,7 @@ scoring = _together(
     paging,
     option("--incidents", type=NEW_FILE, help="Append a JSON line here when an incident opens or closes."),
     option("--columns", metavar="A,B", callback=names, help="Score only these columns."),
+    option("--bands", metavar="A,B", callback=names, help="Add A_expected, A_low and A_high to each record."),
     option("--ignore", metavar="A,B", callback=names, help="Pass these columns through unscored."),
     option(
         "--counters", metavar="A,B", callback=names, help="Totals to score by their rate, or none. [default: found]"

@@ -11,7 +11,8 @@ from fomostream.io import decimals
 from fomostream.io.csv_layout import SAMPLE_LINES, Layout
 from fomostream.io.csv_rows import RowSplitter
 from fomostream.io.dialect import Dialect
-from fomostream.io.fields import ADDED, Parsed, free_prefix
+from fomostream.io.digits import P_VALUE_DIGITS, SCORE_DIGITS, spell, spell_bands
+from fomostream.io.fields import ADDED, Parsed, band_fields, free_prefix
 from fomostream.io.lines import decode, encode
 from fomostream.io.reasons import reason
 from fomostream.io.totals import Totals
@@ -42,15 +43,21 @@ class CsvFormat:
         self.names = distinct([name.strip() for name in layout.names or layout.header])
         self.totals = Totals(len(self.names), dialect.totals)
         header_lines = b"" if layout.names else b"".join(head[index] for index in layout.header_lines)
-        header_text = decode(header_lines).rstrip("\r\n")
-        added = [free_prefix(self.names) + field for field in ADDED]
-        self.preamble = encode(self.delimiter.join([header_text or self.rows.join(self.names), *added]) + self.newline)
+        self._header = decode(header_lines).rstrip("\r\n") or self.rows.join(self.names)
+        self.bands: tuple[str, ...] = ()
         if not layout.header_lines:
             log.info(f"the input has no header, so its columns are {listing(self.names, 8)} (--header overrides this)")
         if any(line.strip() for line in head[: layout.header_lines.start]):
             log.info(f"taking what is above line {layout.header_lines.start + 1} for a preamble")
         if key is None and {"_field", "_value"} <= set(self.names):
             log.info("if this InfluxDB export has several fields or series, pass --key _field or --key table")
+
+    @property
+    def preamble(self) -> bytes:
+        prefix = free_prefix(self.names, added := ADDED + band_fields(self.bands))
+        return encode(
+            self.delimiter.join([self._header, *(self._text(prefix + name) for name in added)]) + self.newline
+        )
 
     def parse(self, lines: list[bytes], ended: bool = False) -> Iterator[Parsed]:
         # A line that is cut short is filled up, so bytes do not bound the cells.
@@ -59,20 +66,25 @@ class CsvFormat:
             yield self._parse(lines[start : start + most], ended and start + most >= len(lines))
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
-        texts, d, end = parsed.originals, self.delimiter, self.newline
-        scores, p_values = results.scores.tolist(), results.p_values.tolist()
-        blank = d + self.rows.join([""])
-        normal = f"%s{d}scored{d}%.6g{d}%.4g{d}0{blank}{end}"
-        lines = list(map(normal.__mod__, zip(texts, scores, p_values, strict=True)))
+        d, blank, size = self.delimiter, self.rows.join([""]), len(results.scores)
+        statuses, flags = [f"{d}scored{d}"] * size, [f"{d}0{d}{blank}"] * size
+        warmup, unflagged = f"{d}warmup{d}", f"{d}{blank}" * 2
         for row in np.flatnonzero(np.isnan(results.scores)).tolist():
-            lines[row] = f"{texts[row]}{d}warmup{blank * 4}{end}"
+            statuses[row], flags[row] = warmup, unflagged
         for row, causes in results.causes.items():
-            why = self._text(reason(causes))
-            lines[row] = f"{texts[row]}{d}scored{d}{scores[row]:.6g}{d}{p_values[row]:.4g}{d}1{d}{why}{end}"
+            flags[row] = f"{d}1{d}{self._text(reason(causes))}"
         for row, cause in results.rejected.items():
             why = self._text(f"line {parsed.line_numbers[row]}: {cause}")
-            lines[row] = f"{texts[row]}{d}rejected{blank * 3}{d}{why}{end}"
-        return encode("".join(lines))
+            statuses[row], flags[row] = f"{d}rejected{d}", f"{d}{blank}{d}{why}"
+        scores, p_values = spell(results.scores, SCORE_DIGITS, blank), spell(results.p_values, P_VALUE_DIGITS, blank)
+        delimiters = [d] * size
+        columns = [parsed.originals, statuses, scores, delimiters, p_values, flags]
+        for numbers in spell_bands(results.bands, blank):
+            columns += [delimiters, numbers]
+        pieces = [self.newline] * (size * (len(columns) + 1))
+        for index, column in enumerate(columns):
+            pieces[index :: len(columns) + 1] = column
+        return encode("".join(pieces))
 
     def _parse(self, lines: list[bytes], ended: bool) -> Parsed:
         texts, cells, line_numbers, rejected, after_gaps = self.rows.split(lines, ended)
@@ -109,8 +121,12 @@ class CsvFormat:
         return cell_encoding.encode(self.names, cells, len(line_numbers), partial(decimals.to_point, decimal="."))
 
     def _text(self, text: str) -> str:
-        """Text of ours that may begin with a name of the user's, as a cell that no spreadsheet will run."""
-        return self.rows.join(["'" + text if text.startswith(FORMULA_STARTS) else text])
+        return self.rows.join([defused(text)])
+
+
+def defused(text: str) -> str:
+    """Text of ours that may begin with a name of the user's, as a cell that no spreadsheet will run."""
+    return "'" + text if text.startswith(FORMULA_STARTS) else text
 
 
 def _remember(layout: Layout, dialect: Dialect) -> None:

@@ -10,6 +10,8 @@ from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
 ADDED = ("status", "score", "p_value", "is_outlier", "reason")
+# These follow, for each column that has a band.
+BAND_ENDINGS = ("_expected", "_low", "_high")
 PREFIX = "fomo_"
 
 
@@ -22,6 +24,15 @@ class Parsed(NamedTuple):
     line_numbers: Sequence[int]
     # Where a source that can be read again goes on, once these records are out.
     bookmark: dict[str, Any] | None = None
+
+
+def band_fields(bands: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name + ending for name in dict.fromkeys(bands) for ending in BAND_ENDINGS)
+
+
+def band_columns(results: Results) -> dict[str, np.ndarray]:
+    columns = (column for band in results.bands.values() for column in band.T)
+    return dict(zip(band_fields(results.bands), columns, strict=True))
 
 
 def free_prefix(names: Collection[str], added: Iterable[str] = ADDED) -> str:
@@ -42,4 +53,5 @@ def added_columns(results: Results) -> dict[str, Any]:
         reasons[row] = reason(causes)
     for row, cause in results.rejected.items():
         statuses[row], reasons[row] = "rejected", cause
-    return dict(zip(ADDED, [statuses, results.scores, results.p_values, flags.tolist(), reasons], strict=True))
+    usual = [statuses, results.scores, results.p_values, flags.tolist(), reasons]
+    return dict(zip(ADDED, usual, strict=True)) | band_columns(results)

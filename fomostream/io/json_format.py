@@ -12,7 +12,8 @@ import orjson
 
 from fomostream.errors import InputError
 from fomostream.io.dialect import Dialect
-from fomostream.io.fields import ADDED, Parsed, free_prefix
+from fomostream.io.digits import spell_bands
+from fomostream.io.fields import ADDED, Parsed, band_fields, free_prefix
 from fomostream.io.lines import Fragment
 from fomostream.io.reasons import reason
 from fomostream.schema.cells import MAX_COLUMNS, MAX_DEPTH, encode, encode_mappings, flatten
@@ -43,8 +44,10 @@ class JsonFormat:
 
     preamble = b""
 
-    def __init__(self, key: str | None, dialect: Dialect, added: tuple[str, ...] = ADDED) -> None:
-        self.key, self.dialect, self.added = key, dialect, added
+    def __init__(
+        self, key: str | None, dialect: Dialect, bands: tuple[str, ...] = (), added: tuple[str, ...] = ADDED
+    ) -> None:
+        self.key, self.dialect, self.bands, self.added = key, dialect, bands, added + band_fields(bands)
         dialect.is_json = True
         self._lines_read = 0
         # The fields of the last object if it was flat, since the next is nearly always like it.
@@ -160,7 +163,14 @@ def render_open(parsed: Parsed, results: Results) -> list[bytes]:
             rendered.append(normal % (opened, scores[row], p_values[row]))
         else:
             rendered.append(render_unscored(opened, prefix, results.rejected.get(row, "")))
+    bands = tuple(results.bands)
+    for row, numbers in enumerate(zip(*spell_bands(results.bands, "null"), strict=True)):
+        rendered[row] += (_band_template(parsed.originals[row][1], bands) % numbers).encode()
     return rendered
+
+
+def render_no_bands(prefix: str, bands: tuple[str, ...]) -> bytes:
+    return (_band_template(prefix, bands) % (("null",) * len(band_fields(bands)))).encode()
 
 
 def render_unscored(opened: bytes, prefix: str, cause: str) -> bytes:
@@ -177,6 +187,11 @@ def _templates(prefix: str) -> tuple[bytes, ...]:
     ]
     fields = (",".join(f'"{prefix}{name}":{value}' for name, value in zip(ADDED, kind, strict=True)) for kind in kinds)
     return tuple(f"%s{text}".encode() for text in fields)
+
+
+@lru_cache
+def _band_template(prefix: str, bands: tuple[str, ...]) -> str:
+    return "".join(f",{json.dumps(prefix + name).replace('%', '%%')}:%s" for name in band_fields(bands))
 
 
 def _read_keys(

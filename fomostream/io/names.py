@@ -64,6 +64,12 @@ class NameCheck:
             log.warning(mismatch)
         if not self._keyed:
             self._require("--key", key_columns(self.streams.routing.key, self.names))
+        # State does not bind them, so they may be new.
+        if is_header or not self._resumed:
+            self._require("--bands", self.streams.settings.bands, is_exact=True)
+        else:
+            for column in sorted(set(self.streams.settings.bands) - self.names.keys() - known):
+                log.warning(f"--bands names {column!r}, which has not been a column so far")
         if not self._resumed:
             settings = self.streams.settings
             self._require("--columns", settings.columns)
@@ -74,9 +80,10 @@ class NameCheck:
             self._require("--time", {settings.time} - {NONE, KAFKA_TIME})
             self._require("--counters", [name for name in settings.counters if name != NONE])
 
-    def _require(self, flag: str, columns: Iterable[str | None]) -> None:
+    def _require(self, flag: str, columns: Iterable[str | None], is_exact: bool = False) -> None:
+        """Unless it `is_exact`, a nested object's name will do."""
         for column in filter(None, columns):
-            if not any(is_listed(name, (column,)) for name in self.names):
+            if column not in self.names and (is_exact or not any(is_listed(name, (column,)) for name in self.names)):
                 columns_seen = listing(self.names, 60)
                 raise InputError(f"{flag} names {column!r}, which is not a column. The columns are: {columns_seen}")
 

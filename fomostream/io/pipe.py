@@ -87,6 +87,7 @@ class Pipe:
         self._undelivered = True
         results = streams.process(parsed.batch)
         self.names.see_time(streams)
+        form.bands = streams.settings.bands
         sink.write(form, parsed, results)
         self._begun = True
         self._delivered(parsed.batch, results, arrived)

@@ -11,8 +11,12 @@ from fomostream.stream.results import Results
 class Format(Protocol):
     """How one input's records are written out again as text."""
 
-    # What goes before the first record.
-    preamble: bytes
+    # The columns that have a band. They are set before anything is written.
+    bands: tuple[str, ...]
+
+    @property
+    def preamble(self) -> bytes:
+        """What goes before the first record."""
 
     def render(self, parsed: Parsed, results: Results) -> bytes: ...
 

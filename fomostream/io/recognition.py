@@ -26,6 +26,7 @@ def recognise(
     known: Set[str],
     ended: bool,
     patient: bool = False,
+    bands: tuple[str, ...] = (),
 ) -> tuple[CsvFormat | JsonFormat | None, list[bytes]]:
     """The format, if the lines so far show it, and those of them that hold records. See `find_layout` for `patient`."""
     texts = [decode(line) for line in head[:HEAD_LINES]]
@@ -36,7 +37,7 @@ def recognise(
     names_columns = not known.isdisjoint(_CELL.findall(filled[0]))
     # A stream of JSON goes on as one, whatever its next line is, unless that is a CSV header of its columns.
     if dialect.is_json and ("{" in filled[0] or not names_columns):
-        return JsonFormat(key, dialect), head
+        return JsonFormat(key, dialect, bands), head
     # Under a header that the stream knows, NULs are only a damaged row.
     start = b"".join(head[: 1 if names_columns else 3])[:1024]
     if PARQUET_MARK.match(start):
@@ -50,7 +51,7 @@ def recognise(
             "the input is JSON, but not one object per line. Use jq -c '.[]' on an array, or jq -c . on objects"
         )
     if has_objects:
-        return JsonFormat(key, dialect), head
+        return JsonFormat(key, dialect, bands), head
     if isinstance(head[0], Fragment):
         raise InputError(f"line 1: {head[0].cause}")
     layout = resumed_layout(texts, options, dialect) or find_layout(texts, options, ended, patient)

@@ -23,8 +23,8 @@ from fomostream.stream.batch import Batch
 class TextSource(Source):
     """CSV or JSON Lines."""
 
-    def __init__(self, file: IO[bytes], options: CsvOptions) -> None:
-        self.options, self._reader = options, LineReader(file.fileno())
+    def __init__(self, file: IO[bytes], options: CsvOptions, bands: tuple[str, ...] = ()) -> None:
+        self.options, self.bands, self._reader = options, bands, LineReader(file.fileno())
         self._size = os.fstat(file.fileno()).st_size or None
 
     def stop(self) -> None:
@@ -37,19 +37,21 @@ class TextSource(Source):
             self.position, self.total = reader.bytes_read, None if reader.is_compressed else self._size
             if lines and form is None:
                 head += lines
-                form, lines = recognise(head, self.options, key, dialect, known, ended=False)
+                form, lines = recognise(head, self.options, key, dialect, known, ended=False, bands=self.bands)
             yield from ((form, parsed) for parsed in form.parse(lines)) if form and lines else [None]
         lines = []
         if form is None:
-            form, lines = recognise(head, self.options, key, dialect, known, ended=True)
+            form, lines = recognise(head, self.options, key, dialect, known, ended=True, bands=self.bands)
         if form:
             yield from ((form, parsed) for parsed in form.parse(lines, ended=True))
 
 
-def open_source(file: IO[bytes], options: CsvOptions, output: Path | None = None) -> Source:
-    """The name of the `output` says how to write a table as text."""
+def open_source(
+    file: IO[bytes], options: CsvOptions, output: Path | None = None, bands: tuple[str, ...] = ()
+) -> Source:
+    """The name of the `output` says how to write a table as text. JSON settles its prefix by the `bands`."""
     if not is_parquet(file):
-        return TextSource(file, options)
+        return TextSource(file, options, bands)
     from fomostream.io.parquet_source import ParquetSource
 
     return ParquetSource(file, output)

@@ -4,14 +4,15 @@ import io
 from datetime import date, timedelta
 from typing import Any
 
-import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.csv
+from fastnumbers import try_array
 
 from fomostream.frames import to_batch
-from fomostream.io.csv_format import FORMULA_STARTS
-from fomostream.io.fields import ADDED, Parsed, added_columns, free_prefix
+from fomostream.io.csv_format import defused
+from fomostream.io.digits import P_VALUE_DIGITS, SCORE_DIGITS, spell, spell_bands
+from fomostream.io.fields import ADDED, Parsed, added_columns, band_fields, free_prefix
 from fomostream.io.json_format import render_lines
 from fomostream.stream.results import Results
 
@@ -22,31 +23,46 @@ class TableFormat:
     """Of a Parquet file or of Prometheus's series. As text it is CSV, unless it is `as_json` or CSV cannot hold it."""
 
     def __init__(self, schema: pa.Schema, key: str | None, as_json: bool) -> None:
-        self.key, self.prefix, self._rows_read = key, free_prefix(schema.names), 0
+        self.key, self._names, self._rows_read = key, schema.names, 0
         self.as_json = as_json or not all(map(_fits_csv, schema.types))
-        header = pa.table([[]] * (len(schema) + len(ADDED)), [*schema.names, *(self.prefix + name for name in ADDED)])
-        self.preamble = b"" if self.as_json else _as_csv(header, include_header=True)
+        self.bands: tuple[str, ...] = ()
+
+    @property
+    def prefix(self) -> str:
+        return free_prefix(self._names, ADDED + band_fields(self.bands))
+
+    @property
+    def preamble(self) -> bytes:
+        if self.as_json:
+            return b""
+        names = [*self._names, *(defused(self.prefix + name) for name in ADDED + band_fields(self.bands))]
+        return _as_csv(pa.table([[]] * len(names), names), include_header=True)
 
     def parse(self, table: pa.Table) -> Parsed:
         first, self._rows_read = self._rows_read + 1, self._rows_read + len(table)
         return Parsed(to_batch(table, self.key), table, range(first, self._rows_read + 1))
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
+        prefix = self.prefix
         if self.as_json:
-            opened = [(text[:-1] + b",", self.prefix) for text in as_objects(parsed.originals)]
+            opened = [(text[:-1] + b",", prefix) for text in as_objects(parsed.originals)]
             return render_lines(parsed._replace(originals=opened), results)
         fields = added_columns(results)
-        for name, digits in ("score", "%.6g"), ("p_value", "%.4g"):
-            fields[name] = np.char.mod(digits, fields[name]).astype(float)
-        fields["reason"] = ["'" + text if text.startswith(FORMULA_STARTS) else text for text in fields["reason"]]
-        table = with_fields(parsed.originals, fields, self.prefix)
-        flags = table.column(at := table.num_columns - 2).cast(pa.int8())
+        spelt = [spell(results.scores, SCORE_DIGITS, "nan"), spell(results.p_values, P_VALUE_DIGITS, "nan")]
+        spelt += spell_bands(results.bands, "nan")
+        for name, texts in zip(("score", "p_value", *band_fields(results.bands)), spelt, strict=True):
+            fields[name] = try_array(texts)
+        fields["reason"] = list(map(defused, fields["reason"]))
+        table = with_fields(parsed.originals, fields, prefix)
+        flags = table.column(at := len(self._names) + ADDED.index("is_outlier")).cast(pa.int8())
         return _as_csv(table.set_column(at, table.column_names[at], flags), include_header=False)
 
 
 def with_fields(table: pa.Table, fields: dict[str, Any], prefix: str) -> pa.Table:
-    for name, kind in ADDED_TYPES.items():
-        table = table.append_column(prefix + name, pa.array(fields[name], kind, from_pandas=True))
+    for name, cells in fields.items():
+        # A band's name is the user's, and need not be UTF-8.
+        spelt = (prefix + name).encode(errors="backslashreplace").decode()
+        table = table.append_column(spelt, pa.array(cells, ADDED_TYPES.get(name, pa.float64()), from_pandas=True))
     return table
 
 

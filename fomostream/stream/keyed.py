@@ -43,7 +43,7 @@ class Streams:
         for id, is_fault in batch.verdicts:
             self._judge(id, is_fault)
         size = len(batch.records.values)
-        results = Results.blank(size)
+        results = Results.blank(size, self.settings.bands)
         results.rejected.update(batch.rejected)
         records, verdicts = self._split(batch.records)
         if verdicts is not None:

@@ -56,14 +56,17 @@ class Results(NamedTuple):
     dismissed: np.ndarray  # it would have been unusual, but is like an alarm that was dismissed
     suspects: dict[int, list[Cause]]  # the causes of those that may count towards one
     lines: list[Line]
+    # For each of `Settings.bands`, (records, 3): what was expected, low and high. NaN where there is no band.
+    bands: dict[str, np.ndarray]
 
     @classmethod
-    def blank(cls, size: int) -> "Results":
+    def blank(cls, size: int, bands: tuple[str, ...] = ()) -> "Results":
         (scores, p_values, instants, plain), (flags, dismissed) = np.full((4, size), np.nan), np.zeros((2, size), bool)
-        return cls(scores, p_values, flags, {}, {}, {}, instants, plain, dismissed, {}, [])
+        empty = {name: np.full((size, 3), np.nan) for name in bands}
+        return cls(scores, p_values, flags, {}, {}, {}, instants, plain, dismissed, {}, [], empty)
 
     def clear(self, rows: np.ndarray) -> None:
-        for numbers in (self.scores, self.p_values, self.instants, self.plain_scores):
+        for numbers in (self.scores, self.p_values, self.instants, self.plain_scores, *self.bands.values()):
             numbers[rows] = np.nan
         self.flags[rows] = self.dismissed[rows] = False
         for row in rows.tolist():

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fomostream.io.fields import Parsed
-from fomostream.io.json_format import SOURCE, as_raw, render_open, render_unscored
+from fomostream.io.fields import Parsed, band_fields
+from fomostream.io.json_format import SOURCE, as_raw, render_no_bands, render_open, render_unscored
 from fomostream.io.kafka.limits import Limits
 from fomostream.io.kafka.transactions import Message, size_of
 from fomostream.stream.results import Results
 
 # Our fields take about this much, unless they have a long reason.
 FIELDS_BYTES = 256
+# At most so many more than a null.
+NUMBER_BYTES = 20
 # Of the value of a message that is too large, this much comes out. Its key does too, if it is no longer.
 EXCERPT_BYTES = 256
 TIMESTAMP_HEADER = "source_timestamp"
@@ -21,9 +23,12 @@ TIMESTAMP_HEADER = "source_timestamp"
 class Answers:
     """For one batch of messages."""
 
-    def __init__(self, messages: list[Any], parsed: Parsed, topic: str, partition: int, limits: Limits) -> None:
+    def __init__(
+        self, messages: list[Any], parsed: Parsed, topic: str, partition: int, limits: Limits, bands: tuple[str, ...]
+    ) -> None:
         self.messages, self.parsed, self.limits = messages, parsed, limits
-        self.topic, self.partition = topic, partition
+        self.topic, self.partition, self.bands = topic, partition, bands
+        self._fields_bytes = FIELDS_BYTES + len(render_no_bands("", bands)) + NUMBER_BYTES * len(band_fields(bands))
         now = 1000 * time.time()
         self._earliest, self._latest = now - limits.behind_ms, now + limits.ahead_ms
         self._too_large = f"its answer is over the limit of {limits.message_bytes:,} bytes of the topic {topic}"
@@ -34,7 +39,7 @@ class Answers:
         for row, (message, (opened, _)) in enumerate(zip(self.messages, self.parsed.originals, strict=True)):
             if message.timestamp > self._latest:
                 causes[row] = f"its timestamp is further in the future than the topic {self.topic} allows"
-            elif size_of(opened, message.key, message.headers) + FIELDS_BYTES > self.limits.message_bytes:
+            elif size_of(opened, message.key, message.headers) + self._fields_bytes > self.limits.message_bytes:
                 causes[row] = self._too_large
         return causes
 
@@ -51,6 +56,7 @@ class Answers:
                 results.rejected[row] = self._too_large
                 prefix = prefix if len(prefix) <= EXCERPT_BYTES else ""
                 text = render_unscored(as_raw((message.value or b"")[:EXCERPT_BYTES]), prefix, self._too_large)
+                text += render_no_bands(prefix, self.bands)
                 key = message.key if len(message.key or b"") <= EXCERPT_BYTES else None
                 answer = self._answer(message, text, prefix, key, [])
             answers.append(answer)

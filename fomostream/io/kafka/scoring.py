@@ -72,10 +72,11 @@ class Scoring:
             yield self._step(state, batch, streams.process(batch), [])
         if messages and is_new:
             self.names = self.names or NameCheck(streams)
-        form = JsonFormat(streams.routing.key, state.dialect, ADDED + SOURCE)
+        bands = streams.settings.bands
+        form = JsonFormat(streams.routing.key, state.dialect, bands, ADDED + SOURCE)
         for parsed in form.parse_objects(read.texts, range(len(messages)), read.keys):
             own = [messages[row] for row in parsed.line_numbers]
-            answers = Answers(own, parsed, output, self._partition(output, state), self.limits[output])
+            answers = Answers(own, parsed, output, self._partition(output, state), self.limits[output], bands)
             if self.names:
                 self.names.see(parsed.batch)
             batch = _with_timestamps(parsed.batch, own) if streams.settings.time == KAFKA_TIME else parsed.batch
