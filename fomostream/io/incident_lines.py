@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from fomostream.io.appending import open_to_append
 from fomostream.io.reasons import rounded
 from fomostream.io.sink import write_all
 from fomostream.paging.incident import Line, partition_of
@@ -50,7 +51,7 @@ def render(line: Line, key_column: str | None) -> bytes:
 @contextmanager
 def incident_file(path: Path | None, key_column: str | None) -> Iterator[Deliver]:
     """Gives a way to append a batch's lines. With no `path` that does nothing."""
-    with (path or Path(os.devnull)).open("ab") as file:
+    with open_to_append(path or Path(os.devnull)) as file:
 
         def append(batch: Batch, results: Results) -> None:
             write_all(file, b"".join(render(line, key_column) + b"\n" for line in results.lines), str(path))

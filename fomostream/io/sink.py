@@ -2,23 +2,25 @@
 
 import io
 import logging
+import os
 import select
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from xopen import xopen
 
 from fomostream.errors import InputError
+from fomostream.io.appending import PIECES, open_to_append
 from fomostream.io.fields import Parsed
 from fomostream.io.protocols import Format, Sink
 from fomostream.stream.results import Results
 
 log = logging.getLogger(__name__)
 
-COMPRESSIONS = (".gz", ".zst", ".bz2", ".xz")
+COMPRESSIONS = tuple(PIECES)
 PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
@@ -53,9 +55,9 @@ def open_sink(path: Path | None, resumed: bool) -> Iterator[Sink]:
         yield TextSink(sys.stdout.buffer)
         return
     goes_on = resumed and path.is_file() and path.stat().st_size > 0
-    if path.suffix.lower() not in PARQUET_SUFFIXES:
-        with path.open("ab" if goes_on else "wb") as file:
-            yield TextSink(file, path, goes_on)
+    if (suffix := path.suffix.lower()) not in PARQUET_SUFFIXES:
+        with open_to_append(path, suffix if suffix in PIECES else None) if goes_on else path.open("wb") as file:
+            yield TextSink(file, path, goes_on and file.tell() > 0)
         return
     if goes_on:
         raise InputError(f"Parquet cannot be appended to, and {path} may hold this state's scores: give a new name")
@@ -82,4 +84,12 @@ def write_all(sink: IO[bytes], data: bytes, name: str) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
+        _take_back(raw, len(data) - len(rest))
         raise InputError(f"cannot write {name}: {error.strerror}") from None
+
+
+def _take_back(file: IO[bytes], count: int) -> None:
+    """A batch that failed does not count as seen and will come again, so a file must keep no part of it."""
+    with suppress(OSError):
+        if count and file.tell() == os.fstat(file.fileno()).st_size:
+            file.truncate(file.seek(-count, os.SEEK_CUR))

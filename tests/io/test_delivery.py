@@ -1,5 +1,6 @@
 """Every record that is read comes out, or the run says that it has not."""
 
+import json
 import os
 import resource
 import select
@@ -8,7 +9,9 @@ import subprocess
 import time
 
 import pytest
+from xopen import xopen
 
+from fomostream.io.appending import open_to_append
 from tests.helpers import FOMOSTREAM, as_csv
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -97,3 +100,47 @@ def test_a_failed_save_names_its_file_and_leaves_the_last_one(run, big, tmp_path
     ran = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit_files(100_000))
     assert (ran.returncode, f"cannot save {folder / 'state.safetensors'}: File too large" in ran.stderr) == (1, True)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz"])
+def test_a_full_disk_leaves_the_output_whole_and_the_next_run_completes_it(run, rng, tmp_path, name):
+    values, out = rng.normal(size=(900, 2)), tmp_path / name
+    flags = ["--state", tmp_path / "state", "--output", out]
+    run(as_csv(values[:300]), *flags)
+    before = out.read_bytes()
+    (rest := tmp_path / "rest.csv").write_text(as_csv(values[300:]))
+    command = [*FOMOSTREAM, "run", rest, *flags]
+    assert subprocess.run(command, capture_output=True, preexec_fn=limit_files(len(before) + 5000)).returncode == 1
+    assert out.read_bytes() == before
+    run(rest.read_text(), *flags)
+    with xopen(out, "rb", threads=0) as file:
+        assert file.read() == run(as_csv(values)).out
+
+
+@pytest.mark.parametrize("suffix", [None, ".gz", ".zst", ".bz2", ".xz"])
+def test_a_file_that_is_torn_anywhere_in_a_write_is_cut_back_to_the_write_before(tmp_path, rng, suffix):
+    path, sizes = tmp_path / f"out{suffix}", []
+    for text in "first\n", as_csv(rng.normal(size=(900, 2))), "last\n":
+        with xopen(path, "at", threads=0) as file:
+            file.write(text)
+        sizes.append(path.stat().st_size)
+    whole = path.read_bytes()
+    for size in range(sizes[1], sizes[2] + 1):
+        path.write_bytes(whole[:size])
+        open_to_append(path, suffix).close()
+        assert path.read_bytes() == (whole if size == sizes[2] else whole[: sizes[1]])
+
+
+def test_a_resumed_run_mends_its_torn_files_and_leaves_a_strange_one_alone(run, rng, tmp_path):
+    values, out, incidents = rng.normal(size=(900, 2)), tmp_path / "out.csv", tmp_path / "incidents"
+    values[600:650] += 20
+    flags = ["--state", tmp_path / "state", "--incidents", incidents, "--output"]
+    run(as_csv(values[:300]), *flags, out)
+    out.write_bytes(out.read_bytes() + b"0.12,")
+    incidents.write_text('{"id":')
+    assert "its last 5 byte(s) are removed" in run(as_csv(values[300:]), *flags, out).err
+    assert out.read_bytes() == run(as_csv(values)).out
+    assert json.loads(incidents.read_text().splitlines()[0])["event"] == "opened"
+    (strange := tmp_path / "strange.gz").write_text("not gzip")
+    assert "give a new name" in run(as_csv(values), *flags, strange).err
+    assert strange.read_text() == "not gzip"
