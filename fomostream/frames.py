@@ -1,14 +1,18 @@
 """Private. Python's dicts, data frames and arrays as the engine's records."""
 
+import datetime
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fomostream.errors import InputError
+from fomostream.schema.arrow_cells import to_python
 from fomostream.schema.cells import (
     LARGEST,
     MAX_COLUMNS,
@@ -99,11 +103,20 @@ def _with_index(table: pd.DataFrame, key: str | None) -> pd.DataFrame:
 def _from_column(column: nw.Series[Any]) -> Records:
     if column.dtype.is_float() or column.dtype.is_integer():
         return encode_numbers([column.name], column.to_numpy()[:, None])
-    if _NOT_PLAIN.isdisjoint(map(type, cells := column.to_list())):
+    if _NOT_PLAIN.isdisjoint(map(type, cells := _cells(column, far=lambda _: datetime.date.max))):
         return encode([column.name], cells, len(cells))
     return encode_mappings([flatten({column.name: cell}) for cell in cells])
 
 
+def _cells(column: nw.Series[Any], far: Callable[[str], Any]) -> list[Any]:
+    """No library's own list can hold a date beyond Python's range."""
+    if column.dtype.is_temporal() or column.dtype.is_nested():
+        # pandas takes zones that Arrow has no name for.
+        with suppress(pa.ArrowException):
+            return to_python(column.to_arrow(), far)
+    return column.to_list()
+
+
 def _key_cells(column: nw.Series[Any]) -> list[Any]:
-    cells = zip(column.to_list(), column.is_null().to_list(), strict=True)
+    cells = zip(_cells(column, far=str), column.is_null().to_list(), strict=True)
     return ["" if missing or (isinstance(cell, float) and math.isnan(cell)) else cell for cell, missing in cells]

@@ -16,7 +16,9 @@ from fomostream.io.sink import names_json
 from fomostream.io.table_format import TableFormat
 
 # In one batch.
-MOST_CELLS, MOST_ROWS = 2**19, 2**15
+MOST_CELLS, MOST_ROWS, MOST_BYTES = 2**19, 2**15, 2**23
+# A file's metadata does not say how large its rows are once decoded, so they are read this many at a time and weighed.
+STEP_ROWS = 64
 
 
 class ParquetSource(Source):
@@ -26,22 +28,38 @@ class ParquetSource(Source):
 
     def __init__(self, file: IO[bytes], output: Path | None) -> None:
         with _reading():
-            self._file = pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+            self._file = open_parquet(file)
         self.total, self._as_json, self._stopping = self._file.metadata.num_rows, bool(names_json(output)), False
 
     def stop(self) -> None:
         self._stopping = True
 
     def batches(self, key: str | None, dialect: Dialect, known: Set[str]) -> Iterator[tuple[Format, Parsed] | None]:
-        schema = self._file.schema_arrow
-        form, size = TableFormat(schema, key, self._as_json), MOST_CELLS // max(self._file.metadata.num_columns, 1)
+        form = TableFormat(self._file.schema_arrow, key, self._as_json)
         with _reading():
-            parts = self._file.iter_batches(min(size + 1, MOST_ROWS), use_threads=False)
-            for part in parts if self.total else [pa.RecordBatch.from_pylist([], schema)]:
-                self.position += len(part)
-                yield form, form.parse(pa.Table.from_batches([part]))
+            for table in tables_of(self._file) if self.total else [self._file.schema_arrow.empty_table()]:
+                self.position += len(table)
+                yield form, form.parse(table)
                 if self._stopping:
                     return
+
+
+def open_parquet(file: IO[bytes]) -> pq.ParquetFile:
+    return pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+
+
+def tables_of(file: pq.ParquetFile) -> Iterator[pa.Table]:
+    most_rows = min(MOST_CELLS // max(file.metadata.num_columns, 1), MOST_ROWS)
+    coded = [index for index, kind in enumerate(file.schema_arrow.types) if pa.types.is_dictionary(kind)]
+    parts, size = list[pa.RecordBatch](), 0
+    for part in file.iter_batches(STEP_ROWS, use_threads=False):
+        parts.append(part)
+        size += part.get_total_buffer_size() + sum(part.column(index).dictionary_decode().nbytes for index in coded)
+        if size >= MOST_BYTES or len(parts) * STEP_ROWS >= most_rows:
+            yield pa.Table.from_batches(parts).combine_chunks()
+            parts, size = [], 0
+    if parts:
+        yield pa.Table.from_batches(parts).combine_chunks()
 
 
 @contextmanager

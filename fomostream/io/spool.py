@@ -4,6 +4,7 @@ import csv
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Context, Decimal
 from typing import IO, Any
 
 import pyarrow as pa
@@ -18,9 +19,11 @@ from fomostream.schema.keys import key_columns
 from fomostream.stream.results import Results
 
 CSV_TYPES = [pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")]
-_NULLS = pa.array(["", "NA", "N/A", "#N/A", "NULL", "null", "None"])
-# As a number, 007 would lose its zeros, and a long id its last digits.
-_NOT_NUMBERS = {pa.int64(): r"^[-+]?0.", pa.float64(): r"^[-+]?(0\d|\d{16,}$)"}
+_NULLS = ["", "NA", "N/A", "#N/A", "NULL", "null", "None"]
+# As a number, 007 would lose its zeros, a telephone number its plus, and a long id its last digits.
+_NOT_NUMBERS = {pa.int64(): r"^\+|^-?0.", pa.float64(): r"^\+\d+$|^[-+]?(0\d|\d{16,}$)"}
+# A float holds any number that is this short and has no exponent.
+_SHORT = 15
 _MISFITS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
@@ -41,7 +44,8 @@ class Spool:
             # The keys 1.1 and 1.10 differ.
             self._types = {name: CSV_TYPES[:1] if name in keys else CSV_TYPES for name in columns}
         else:
-            records = [json.loads(opened.removesuffix(b",") + b"}") for opened, _ in parsed.originals]
+            objects = (opened.removesuffix(b",") + b"}" for opened, _ in parsed.originals)
+            records = [json.loads(text, parse_float=_float_or_text) for text in objects]
             names = dict.fromkeys(name for record in records for name in record)
             columns = {name: [record.get(name) for record in records] for name in names}
             for name, cells in columns.items():
@@ -51,9 +55,14 @@ class Spool:
     def tables(self) -> Iterator[pa.Table]:
         """At least one, all of one schema."""
         types, prefix = self._types, free_prefix(self._types)
+        with_words, with_values = set[str](), set[str]()
         for columns, _ in self._batches():
             for name, cells in columns.items():
                 types[name] = [kind for kind in types[name] if self._fits(cells, kind)]
+                if self._csv and name not in with_values and (texts := set(map(str.strip, cells)) - {""}):
+                    (with_words if texts.issubset(_NULLS) else with_values).add(name)
+        # `None` or `NA` stands for a missing value only beside values. By itself it may be a name.
+        types |= {name: [] for name in with_words - with_values}
         for columns, fields in self._batches():
             blank = [None] * len(fields["status"])
             arrays = [self._array(columns.get(name, blank), *kinds[:1]) for name, kinds in types.items()]
@@ -78,7 +87,7 @@ class Spool:
         if self._csv is None:
             return pa.array(cells, kind)
         texts = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
-        texts = pc.if_else(pc.is_in(texts, _NULLS), None, texts)
+        texts = pc.if_else(pc.is_in(texts, pa.array(_NULLS)), None, texts)
         if kind not in _NOT_NUMBERS:
             return texts.cast(kind)
         if self._csv.dialect.decimal == "," or _any_match(texts, ","):
@@ -86,7 +95,27 @@ class Spool:
             texts = pa.array([text and to_point(text, decimal) for text in texts.to_pylist()], pa.string())
         if _any_match(texts, _NOT_NUMBERS[kind]):
             raise ValueError("it holds names")
-        return texts.cast(kind)
+        numbers = texts.cast(kind)
+        if kind == pa.float64():
+            doubtful = texts.filter(pc.match_substring_regex(texts, f"[eE]|.{{{_SHORT + 1}}}"))
+            if not all(map(_is_a_float, doubtful.to_pylist())):
+                raise ValueError("it holds more digits than a float")
+        return numbers
+
+
+def _is_a_float(text: str) -> bool:
+    """Whether the nearest float gives this number back, when printed with as many digits."""
+    if repr(number := float(text)) == text:
+        return True
+    # An exponent can be too large even for a decimal.
+    with suppress(ArithmeticError):
+        exact = Decimal(text)
+        return exact in (Decimal(repr(number)), Context(len(exact.as_tuple().digits)).create_decimal(number))
+    return False
+
+
+def _float_or_text(text: str) -> float | str:
+    return float(text) if _is_a_float(text) else text
 
 
 def _widened(kinds: list[pa.DataType], cells: list[Any]) -> list[pa.DataType]:

@@ -14,6 +14,7 @@ from fomostream.io.csv_format import defused
 from fomostream.io.digits import P_VALUE_DIGITS, SCORE_DIGITS, spell, spell_bands
 from fomostream.io.fields import ADDED, Parsed, added_columns, band_fields, free_prefix
 from fomostream.io.json_format import render_lines
+from fomostream.schema.arrow_cells import to_python
 from fomostream.stream.results import Results
 
 ADDED_TYPES = dict(zip(ADDED, [pa.string(), pa.float64(), pa.float64(), pa.bool_(), pa.string()], strict=True))
@@ -66,10 +67,10 @@ def with_fields(table: pa.Table, fields: dict[str, Any], prefix: str) -> pa.Tabl
     return table
 
 
-def as_objects(table: pa.Table | pa.RecordBatch) -> list[bytes]:
+def as_objects(table: pa.Table) -> list[bytes]:
     """Each row as JSON."""
     options = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS
-    return [orjson.dumps(row, _plain, options) for row in table.to_pylist(maps_as_pydicts="lossy")]
+    return [orjson.dumps(row, _plain, options) for row in to_python(table)]
 
 
 def _plain(cell: Any) -> Any:

@@ -25,8 +25,8 @@ from fomostream.io.json_format import in_batches
 from fomostream.schema.cells import encode, flatten, unfolded
 from fomostream.schema.keys import key_columns, read_keys
 
-# A chunk has about this many cells.
-CHUNK_CELLS = 400_000
+# A chunk has about this many cells, or as many rows as would fill this many times the head of the file.
+CHUNK_CELLS, CHUNK_HEADS = 400_000, 16
 
 _KEPT_BYTE = re.compile("[\udc80-\udcff]")
 _LONG_INTEGER = re.compile(rb":\s*-?\d{19}")
@@ -102,7 +102,7 @@ def _read_csv(path: Path, head: str) -> Iterator[Chunk]:
         na_values=[""],
         skipinitialspace=True,
         encoding_errors=_OR_WINDOWS,
-        chunksize=CHUNK_CELLS // width,
+        chunksize=min(CHUNK_CELLS // width, CHUNK_HEADS * (head.count("\n") + 1)),
     ) as tables:
         for table in tables:
             columns, fields = table.iloc[:, : len(names)], table.iloc[:, len(names) :]

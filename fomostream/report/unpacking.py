@@ -31,9 +31,8 @@ def _unpack(path: Path, text: Path) -> None:
         if path.suffix.lower() in COMPRESSIONS:
             shutil.copyfileobj(xopen(packed, "rb", threads=0), file)
             return
-        from pyarrow.parquet import ParquetFile
-
+        from fomostream.io.parquet_source import open_parquet, tables_of
         from fomostream.io.table_format import as_objects
 
-        for part in ParquetFile(packed, pre_buffer=False).iter_batches(4096):
+        for part in tables_of(open_parquet(packed)):
             file.writelines(line + b"\n" for line in as_objects(part))

@@ -17,6 +17,7 @@ from click.testing import CliRunner
 
 import fomostream
 from fomostream.cli import main
+from fomostream.io import parquet_source
 from tests.helpers import FOMOSTREAM, as_json, times
 
 ROWS = 1400
@@ -189,3 +190,51 @@ def test_a_plain_run_imports_nothing_that_other_inputs_need():
     done = subprocess.run([sys.executable, "-c", code, "run"], input="a,b\n1,x\n", capture_output=True, text=True)
     assert "1,x,warmup" in done.stdout
     assert {"pyarrow", "pandas", "narwhals", "requests", "fastavro", "pint"}.isdisjoint(done.stdout.split())
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [lambda notes: notes, pa.StringArray.dictionary_encode, lambda notes: pa.StructArray.from_arrays([notes], ["in"])],
+    ids=["plain", "categories", "nested"],
+)
+def test_parquet_batches_are_bounded_in_bytes_however_well_the_file_packs_them(shape):
+    notes = shape(pa.array(["short"] * 1000 + ["y" * 50_000] * 1000))
+    file = parquet_source.open_parquet(io.BytesIO(as_parquet(pa.table({"note": notes}))))
+    sizes = [[len(str(cell)) for cell in table["note"].to_pylist()] for table in parquet_source.tables_of(file)]
+    assert sum(map(len, sizes)) == 2000
+    assert max(map(sum, sizes)) < 1.5 * parquet_source.MOST_BYTES
+
+
+def test_a_cell_that_a_number_would_change_stays_text_in_parquet(run, tmp_path):
+    path, texts = tmp_path / "out.parquet", ["12345678901234567.89", "1e999", "1e-999", "1e" + "9" * 30]
+    floats = ["0.10000000000000001", "1.000000000000000056e-01", "0.30000000000000004", "2.50E3"]
+    for cells, words in (["+4917", "NA", *texts], ["+1.5"]), (texts, []):
+        row = {f"c{index}": cell for index, cell in enumerate(cells + floats + words)}
+        as_object = "{" + ",".join(f'"{name}":{cell}' for name, cell in row.items()) + "}\n"
+        content = pd.DataFrame([row]).to_csv(index=False) if words else as_object
+        assert run(content, "--state", tmp_path / str(len(row)), "--output", path).code == 0
+        (out,) = pq.read_table(path, columns=list(row)).to_pylist()
+        assert list(out.values()) == [*cells, *map(float, floats + words)]
+
+
+FAR = {
+    "9999-12-31T23:59:59.000Z": pa.array([253402300799_000, 0], pa.timestamp("ms", "Europe/Berlin")),
+    "0001-01-01T00:00:00.000Z": pa.array([-62135596800_000, 0], pa.timestamp("ms", "America/New_York")),
+    "294247-01-10T04:00:54.775807": pa.array([2**63 - 1, 0], pa.timestamp("us")),
+    "5881580-07-11": pa.array([2**31 - 1, 0], pa.date32()),
+    2**62 / 1000: pa.array([2**62, 0], pa.duration("ms")),
+}
+
+
+@pytest.mark.parametrize("written", FAR)
+def test_a_time_beyond_python_s_range_is_read_from_every_table_and_kept(run, rng, tmp_path, written):
+    far = FAR[written].take([0, 1, None] * 100)
+    table = pa.table({"x": rng.normal(size=300), "until": far, "in": pa.ListArray.from_arrays(range(301), far)})
+    expected = fomostream.score(table)["score"].to_numpy()
+    if pa.types.is_timestamp(far.type):
+        flat = table.drop_columns("in")
+        np.testing.assert_array_equal(expected, fomostream.score(flat.to_pandas()).score)
+    for frame in pl.from_arrow(table), table.to_pandas(types_mapper=pd.ArrowDtype):
+        np.testing.assert_array_equal(expected, fomostream.score(frame)["score"].to_numpy())
+    first = json.loads(run(as_parquet(table)).out.splitlines()[0])
+    assert (first["until"], first["in"]) == (written, [written])
