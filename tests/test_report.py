@@ -184,3 +184,19 @@ def test_a_backtest_of_a_windows_file_names_its_keys_and_columns(pumps, tmp_path
     assert "1 of 1" in CliRunner().invoke(main, arguments, catch_exceptions=False).stdout
     assert "Müller" in page.read_text()
     assert "heat °C" in page.read_text()
+
+
+@pytest.mark.parametrize(
+    ("rows", "year", "weeks"),
+    [
+        (slice(0, 3), 1970, ["2024-01-01"]),
+        (slice(500, 700), 2000, ["2024-01-01"]),
+        (slice(1490, 1500), 2036, ["2024-01-01"]),
+        (slice(0, 700), 2018, ["2018-01-01", "2024-01-01"]),
+    ],
+)
+def test_a_backtest_lists_the_weeks_that_its_file_is_about(table, tmp_path, rows, year, weeks):
+    table.iloc[rows, 0] = table.time[rows].str.replace("2024", str(year))
+    table.to_csv(path := tmp_path / "table.csv", index=False)
+    arguments = ["backtest", str(path), "--time", "time", "-o", str(tmp_path / "page.html")]
+    assert re.findall(r"week of (\S+)", CliRunner().invoke(main, arguments, catch_exceptions=False).stdout) == weeks

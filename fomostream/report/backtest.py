@@ -17,7 +17,8 @@ from fomostream.paging.incident import Incident, Line
 from fomostream.paging.pager import Pager
 from fomostream.report.faults import Faults
 from fomostream.report.survey import Survey
-from fomostream.schema.stamps import DAY, WEEK
+from fomostream.report.weeks import FIRST_MONDAY
+from fomostream.schema.stamps import WEEK
 from fomostream.settings import Span, show_span
 from fomostream.stream.batch import Batch
 from fomostream.stream.keyed import Streams
@@ -25,7 +26,6 @@ from fomostream.stream.results import Results
 
 # On either side of the default. Any other sensitivity gets a tenth of itself, and ten times.
 KEEN, STRICT, KEENEST = 1000, 1_000_000, 100
-FIRST_MONDAY = 4 * DAY
 # With no time, incidents are counted in this many parts of the file.
 PARTS = 5
 
@@ -84,11 +84,12 @@ class Backtest:
         )
         origin, length = (FIRST_MONDAY, WEEK) if survey.clock else (0, survey.size // PARTS + 1)
         counts = [
-            Counter((survey.bounds(incident)[0] - origin) // length for _, incident in trial.openings)
+            Counter(int((survey.bounds(incident)[0] - origin) // length) for _, incident in trial.openings)
             for trial in self.trials
         ]
         rows = [["incidents", *flags]]
-        for part in range(*(int((edge - origin) // length) + more for more, edge in enumerate(survey.span))):
+        held = survey.weeks if survey.clock else range((survey.size - 1) // length + 1)
+        for part in sorted(set(held).union(*counts)):
             start = origin + part * length
             name = f"week of {(rfc_3339(start) or '')[:10]}" if survey.clock else f"from record {start:,}"
             rows.append([name, *(f"{each[part]:,}" for each in counts)])

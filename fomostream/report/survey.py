@@ -13,6 +13,7 @@ from fomostream.io.reasons import read_reason
 from fomostream.paging.incident import Incident, Kind
 from fomostream.paging.pager import Pager
 from fomostream.report.scored import Chunk, as_read, read_scored
+from fomostream.report.weeks import Weeks
 from fomostream.schema.cells import MAX_COLUMNS, Records
 from fomostream.schema.clock import Clock
 from fomostream.schema.roles import JUDGED_ROWS
@@ -51,8 +52,7 @@ class Survey:
         self.rates: set[str] = set()
         self.time_column: str | None = None
         self.clock: Clock | None = None
-        # Of the times, or with none, of the positions.
-        self.span, self.has_offsets = (math.inf, -math.inf), False
+        self.has_offsets, self._weeks = False, Weeks()
         self.incidents: list[Incident] = []
         self.incident_count = 0
         self._pager = pager = Pager(settings)
@@ -61,6 +61,9 @@ class Survey:
             if known is None:
                 self._keep(each for _, each in pager.follow_all(batch, results) if each.resolution)
         self._keep(pager.ledger.open.values() if known is None else map(_as_read, known))
+        self.weeks, held = self._weeks.main(), self._weeks.held
+        # Of the times, or with none, of the positions.
+        self.span = (held[self.weeks[0]][1], held[self.weeks[-1]][2]) if self.weeks else (0.0, self.size - 1.0)
 
     def instants(self, chunk: Chunk, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Or positions, where there is no time."""
@@ -102,13 +105,9 @@ class Survey:
         self.statuses.update(own["status"].value_counts().to_dict())
         self.flagged += int(own["is_outlier"].sum())
         instants = self.instants(chunk)
-        # One absurd stamp must not set the axis.
-        sane = (
-            pd.Series(instants).dropna().rolling(min(5, len(instants)), center=True).median()
-            if self.clock
-            else instants
-        )
-        self.span = np.fmin.reduce(np.r_[self.span[0], sane]), np.fmax.reduce(np.r_[self.span[1], sane])
+        if self.clock:
+            # One absurd stamp must not set the axis.
+            self._weeks.take(pd.Series(instants).dropna().rolling(min(5, len(instants)), center=True).median())
         results = Results.blank(len(fields))._replace(rejected=rejected)
         results.scores[:] = results.plain_scores[:] = fields["score"]
         results.p_values[:] = fields["p_value"]
