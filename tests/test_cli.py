@@ -99,6 +99,25 @@ def test_a_context_file_stands_in_for_the_warm_up_of_every_key(run, rng, tmp_pat
     ]
 
 
+@pytest.mark.parametrize(
+    ("width", "content", "flags", "cause"),
+    [
+        (1, "c0,x,y\n1,2,3\n", [], "the context lacks most of the columns of the input: x, y."),
+        (1, '{"c0": 1, "x": 2, "y": 3}\n', [], "the context lacks most of the columns of the input: x, y."),
+        (3, "c0\n1\n", [], "the input lacks most of the columns of the context: c1, c2."),
+        (3, "c0\n1\n", ["--columns", "c0"], None),
+        (3, '{"c0": 1}\n', [], None),
+        (1, "c0,x,y\n1,2,3\n", ["--ignore", "x", "--key", "y"], None),
+        (1, "c0,x,time,note\n1,2,2025-01-01,fine\n", [], None),
+    ],
+)
+def test_a_context_must_share_half_of_the_columns_to_be_scored(run, rng, tmp_path, width, content, flags, cause):
+    (tmp_path / "good.csv").write_text(as_csv(rng.normal(size=(200, width))))
+    ran = run(content, "--context", tmp_path / "good.csv", *flags)
+    assert ran.code == bool(cause)
+    assert (cause or "1 scored") in ran.err
+
+
 def test_each_key_scores_as_it_would_alone(run, rng):
     values, keys = rng.normal(size=(1000, 2)), rng.choice(["007", "7"], 1000)
     values[keys == "7"] += 100

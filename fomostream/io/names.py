@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from fomostream.errors import InputError
+from fomostream.schema.cells import is_number
 from fomostream.schema.keys import key_columns
 from fomostream.schema.roles import is_listed, listing
 from fomostream.settings import KAFKA_TIME, NONE
@@ -30,6 +31,7 @@ class NameCheck:
         # Saved state has the same settings, so a field that is rare in JSON has had its chance.
         self._resumed = bool(streams.engines)
         self._keyed = self._resumed
+        self._context, self._numeric = set() if self._resumed else streams.known_names(), set[str]()
         self._timed = self._resumed or not (streams.settings.durations or streams.settings.time not in (None, NONE))
 
     def see(self, batch: Batch, is_header: bool = False) -> None:
@@ -38,6 +40,9 @@ class NameCheck:
             return
         self.names |= dict.fromkeys(batch.records.names)
         self.records += len(batch.records.values)
+        if self._context:
+            cells = zip(batch.records.names, batch.records.values.T, strict=True)
+            self._numeric.update(name for name, own in cells if is_number(own).any())
         self._keyed = self._keyed or any(batch.keys or ())
         key = key_columns(self.streams.routing.key, self.names)
         if is_header:
@@ -79,6 +84,22 @@ class NameCheck:
             self._require("--min-change", self.streams.pager.rules.min_changes)
             self._require("--time", {settings.time} - {NONE, KAFKA_TIME})
             self._require("--counters", [name for name in settings.counters if name != NONE])
+        if self._context:
+            # Text mostly passes through, and JSON may not have shown all its fields yet.
+            self._require_most("the context", "the input", self._numeric, self._context)
+            self._require_most("the input", "the context", self._context if is_header else (), self.names)
+
+    def _require_most(self, lacking: str, having: str, names: Iterable[str], own: Iterable[str]) -> None:
+        settings, routing = self.streams.settings, self.streams.routing
+        steering = [*key_columns(routing.key, self.names), settings.time, routing.labels, routing.feedback_column]
+        unscored = (*settings.ignore, *filter(None, steering))
+        scored = {name for name in names if not is_listed(name, unscored)}
+        scored = {name for name in scored if not settings.columns or is_listed(name, settings.columns)}
+        if 2 * len(missing := sorted(scored.difference(own))) > len(scored):
+            raise InputError(
+                f"{lacking} lacks most of the columns of {having}: {listing(missing)}. "
+                "If that is meant, name those to score with --columns"
+            )
 
     def _require(self, flag: str, columns: Iterable[str | None], is_exact: bool = False) -> None:
         """Unless it `is_exact`, a nested object's name will do."""

@@ -58,7 +58,12 @@ def open_source(
 
 
 def is_parquet(file: IO[bytes]) -> bool:
-    return stat.S_ISREG(os.fstat(file.fileno()).st_mode) and bool(PARQUET_MARK.match(os.pread(file.fileno(), 5, 0)))
+    if not stat.S_ISREG(os.fstat(descriptor := file.fileno()).st_mode):
+        return False
+    # Past the file's buffer, as text is read.
+    head = os.read(descriptor, 5)
+    os.lseek(descriptor, -len(head), os.SEEK_CUR)
+    return bool(PARQUET_MARK.match(head))
 
 
 def read_known_good(path: Path, options: CsvOptions, key: str | None) -> Batch:
