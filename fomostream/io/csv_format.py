@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,10 +23,15 @@ from fomostream.schema.roles import listing
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
+if TYPE_CHECKING:
+    from fomostream.io.csv_clean import CleanReader
+
 log = logging.getLogger(__name__)
 
 # In one batch.
-MOST_CELLS = 2**20
+MOST_CELLS, MOST_ROWS = 2**20, 2**15
+# Fewer are not worth a call to Arrow, or its import.
+MANY_LINES = 128
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -41,6 +47,11 @@ class CsvFormat:
         self.newline = "\r\n" if head[layout.header_lines.start].endswith(b"\r\n") else "\n"
         self.rows = RowSplitter(layout, self.newline, dialect)
         self.names = distinct([name.strip() for name in layout.names or layout.header])
+        columns = key_columns(key, self.names)
+        self._key_columns = (
+            {name: self.names.index(name) for name in columns} if set(columns) <= set(self.names) else {}
+        )
+        self._clean: CleanReader | None = None
         self.totals = Totals(len(self.names), dialect.totals)
         header_lines = b"" if layout.names else b"".join(head[index] for index in layout.header_lines)
         self._header = decode(header_lines).rstrip("\r\n") or self.rows.join(self.names)
@@ -61,9 +72,10 @@ class CsvFormat:
 
     def parse(self, lines: list[bytes], ended: bool = False) -> Iterator[Parsed]:
         # A line that is cut short is filled up, so bytes do not bound the cells.
-        most = MOST_CELLS // len(self.names)
+        most = min(MOST_CELLS // len(self.names), MOST_ROWS)
         for start in range(0, len(lines) or 1, most):
-            yield self._parse(lines[start : start + most], ended and start + most >= len(lines))
+            part = lines[start : start + most]
+            yield self._parse_clean(part) or self._parse(part, ended and start + most >= len(lines))
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         d, blank, size = self.delimiter, self.rows.join([""]), len(results.scores)
@@ -93,12 +105,37 @@ class CsvFormat:
         for row in np.flatnonzero(np.isnan(records.values[:, 0])).tolist():
             if not "".join(cells[row * width : (row + 1) * width]).strip():
                 rejected.setdefault(row, "the row is empty")
-        self.totals.reject(records, line_numbers, after_gaps, rejected)
-        self.dialect.totals = self.totals.saved()
-        if (columns := key_columns(self.key, self.names)) and set(columns) <= set(self.names):
-            parts = {name: map(str.strip, cells[self.names.index(name) :: width]) for name in columns}
+        self._reject_totals(records, line_numbers, after_gaps, rejected)
+        if self._key_columns:
+            parts = {name: map(str.strip, cells[index::width]) for name, index in self._key_columns.items()}
             keys = read_keys(parts, rejected)
         return Parsed(Batch(records, keys, rejected), texts, line_numbers)
+
+    def _parse_clean(self, lines: list[bytes]) -> Parsed | None:
+        """What `_parse` would give, in a fraction of the time. None unless every line is a plain record."""
+        if len(lines) < MANY_LINES or not self.delimiter.isascii() or len(self.names) > cell_encoding.MAX_COLUMNS:
+            return None
+        if (texts := self.rows.clean(data := b"".join(lines), len(lines))) is None:
+            return None
+        if self._clean is None:
+            from fomostream.io.csv_clean import CleanReader
+
+            self._clean = CleanReader(self.names, self.delimiter, self._key_columns)
+        if (found := self._clean.read(data, texts, self.dialect.decimal)) is None:
+            return None
+        (records, keys, keyless, *_), self.dialect.decimal = found
+        self._reject_totals(records, line_numbers := self.rows.skip(len(lines)), [], rejected := dict[int, str]())
+        return Parsed(Batch(records, keys, keyless | rejected), texts, line_numbers)
+
+    def _reject_totals(
+        self,
+        records: cell_encoding.Records,
+        line_numbers: Sequence[int],
+        after_gaps: list[int],
+        rejected: dict[int, str],
+    ) -> None:
+        self.totals.reject(records, line_numbers, after_gaps, rejected)
+        self.dialect.totals = self.totals.saved()
 
     def _encode(self, cells: list[str], line_numbers: Sequence[int], rejected: dict[int, str]) -> cell_encoding.Records:
         width, unsettled, dialect = len(self.names), 0, self.dialect
@@ -115,9 +152,7 @@ class CsvFormat:
                 if dialect.decimal:
                     break
         if dialect.decimal == ",":
-            start = unsettled * width
-            spelt = {cell: decimals.to_point(cell, ",") for cell in set(cells[start:]) if "." in cell or "," in cell}
-            cells = cells[:start] + list(map(spelt.get, cells[start:], cells[start:]))
+            cells = cells[: unsettled * width] + decimals.with_points(cells[unsettled * width :])
         return cell_encoding.encode(self.names, cells, len(line_numbers), partial(decimals.to_point, decimal="."))
 
     def _text(self, text: str) -> str:

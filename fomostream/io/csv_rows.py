@@ -9,7 +9,7 @@ from fomostream.io.comments import COMMENT, MARKS, is_comment, is_prose, prose_c
 from fomostream.io.csv_layout import Layout
 from fomostream.io.csv_sample import Row
 from fomostream.io.dialect import Dialect
-from fomostream.io.lines import Fragment, decode, encode
+from fomostream.io.lines import Fragment, decode
 
 # A quote that is still open after this many lines is taken for a stray one.
 MAX_RECORD_LINES = 100
@@ -41,40 +41,6 @@ class RowSplitter:
     def split(self, lines: list[bytes], ended: bool) -> Rows:
         """A row whose quote is still open is kept for the next call, unless the input has `ended`."""
         lines, self._unfinished = self._unfinished + lines, []
-        return self._split_plain(lines) or self._split_any(lines, ended)
-
-    def join(self, cells: list[str]) -> str:
-        """Any common delimiter gets a cell quoted, since a spreadsheet may split on another than ours."""
-        special = {self.delimiter, *'"\r\n,;\t'}
-        quoted = (cell if special.isdisjoint(cell) else '"' + cell.replace('"', '""') + '"' for cell in cells)
-        # Spaces in a row count as one, so an empty cell between them would be lost.
-        return self.delimiter.join((cell or '""' for cell in quoted) if self.delimiter == " " else quoted)
-
-    def _split_plain(self, lines: list[bytes]) -> Rows | None:
-        """Quickly, if every line is a whole record with no quotes."""
-        if self._after_gap or self.dialect.in_other_table or (self._after_header and self.layout.subheadings):
-            return None
-        data = b"".join(lines)
-        if b'"' in data or encode(max(self.header, key=len)) in data or set(map(type, lines)) != {bytes}:
-            return None
-        texts = decode(data).removesuffix(self.newline).split(self.newline)
-        same_endings = data.endswith(b"\n") and data.count(b"\r") == len(lines) * (self.newline != "\n")
-        if not same_endings or len(texts) != len(lines):
-            return None
-        if not all(map(str.strip, texts)) or {text.count(self.delimiter) for text in texts} != {self.width - 1}:
-            return None
-        if self._has_comment(data, texts) or self.delimiter * (self.width - 1) in texts:
-            return None
-        self._after_header = False
-        first, self._lines_read = self._lines_read + 1, self._lines_read + len(lines)
-        return Rows(texts, self.delimiter.join(texts).split(self.delimiter), range(first, self._lines_read + 1), {}, [])
-
-    def _has_comment(self, data: bytes, texts: list[str]) -> bool:
-        marks = tuple(mark for mark in MARKS if encode(mark + " " if mark == self.delimiter else mark[0]) in data)
-        marked = (text for text in texts if text.startswith(marks)) if marks else ()
-        return any(is_prose(text, self.delimiter) or is_comment(text.split(self.delimiter)) for text in marked)
-
-    def _split_any(self, lines: list[bytes], ended: bool) -> Rows:
         texts: list[str] = []
         cause: str | None
         all_cells, line_numbers, rejected, after_gaps = [], [], {}, []
@@ -112,6 +78,52 @@ class RowSplitter:
             start += length
         self._lines_read += start
         return Rows(texts, all_cells, line_numbers, rejected, after_gaps)
+
+    def clean(self, data: bytes, count: int) -> list[str] | None:
+        """The texts of so many lines, if each is a row whose cells only the delimiter parts. It changes nothing.
+
+        It does not count their cells, or look for blank rows. If they pass that too, call `skip` in place of `split`.
+        """
+        if self._after_gap or self.dialect.in_other_table or (self._after_header and self.layout.subheadings):
+            return None
+        if self._unfinished or b'"' in data or (self.newline == "\n" and b"\r" in data):
+            return None
+        whole = data.decode(errors="surrogateescape")
+        texts = whole.split(self.newline)
+        # A fragment, or a line with another ending, leaves too few.
+        if texts.pop() or len(texts) != count or "\ufeff" in whole:
+            return None
+        if self.delimiter == " " and ("  " in whole or "\n " in whole or whole.startswith(" ")):
+            return None
+        return None if self._has_header(whole, texts) or self._has_comment(whole, texts) else texts
+
+    def skip(self, count: int) -> range:
+        """The numbers of so many lines, which were all records."""
+        first, self._lines_read, self._after_header = self._lines_read + 1, self._lines_read + count, False
+        return range(first, first + count)
+
+    def join(self, cells: list[str]) -> str:
+        """Any common delimiter gets a cell quoted, since a spreadsheet may split on another than ours."""
+        special = {self.delimiter, *'"\r\n,;\t'}
+        quoted = (cell if special.isdisjoint(cell) else '"' + cell.replace('"', '""') + '"' for cell in cells)
+        # Spaces in a row count as one, so an empty cell between them would be lost.
+        return self.delimiter.join((cell or '""' for cell in quoted) if self.delimiter == " " else quoted)
+
+    def _has_header(self, whole: str, texts: list[str]) -> bool:
+        names = sorted(self.header, key=len, reverse=True)
+        # One character is found many times faster than a word.
+        if not all(part in whole for part in [*set(names[0]), *names]):
+            return False
+        likely = (text for text in texts if names[0] in text)
+        return any(sorted(map(str.strip, text.split(self.delimiter))) == sorted(names) for text in likely)
+
+    def _has_comment(self, whole: str, texts: list[str]) -> bool:
+        marks = tuple(mark for mark in MARKS if mark[0] in whole)
+        return any(
+            is_prose(text, self.delimiter) or is_comment([cell.lstrip(" ") for cell in text.split(self.delimiter)])
+            for text in (texts if marks else ())
+            if text.lstrip(" ").startswith(marks)
+        )
 
     def _read_record(self, lines: list[str], start: int) -> tuple[list[str] | None, int]:
         """The cells of the record at `start`, or None if its quote is still open, and how many lines were read."""

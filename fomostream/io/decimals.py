@@ -20,6 +20,12 @@ def to_point(cell: str, decimal: str) -> str:
     return cell.strip()
 
 
+def with_points(cells: list[str]) -> list[str]:
+    """Of a file with decimal commas."""
+    spelt = {cell: to_point(cell, ",") for cell in set(cells) if "." in cell or "," in cell}
+    return list(map(spelt.get, cells, cells))
+
+
 def has_mark(cells: list[str]) -> bool:
     text = "".join(cells)
     return "." in text or "," in text

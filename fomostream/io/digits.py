@@ -35,8 +35,10 @@ def spell(values: np.ndarray, digits: int | np.ndarray, blank: str = "") -> list
         has_exponent = (exponents < -4) | (shifts < 0)
         shown = np.where(is_sure, whole / np.where(has_exponent, least, _POWERS[shifts.clip(0)]), np.nan)
     # The shortest text that reads back as a rounded number is its digits.
-    listed = orjson.dumps(shown, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1] + ","
-    texts = listed.replace(".0,", ",").replace("null", blank).split(",")[:-1]
+    listed = orjson.dumps(shown, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]
+    texts = (listed if is_sure.all() else listed.replace("null", blank)).split(",")
+    for row in np.flatnonzero(shown == np.rint(shown)).tolist():
+        texts[row] = texts[row].removesuffix(".0")
     rows = np.flatnonzero(is_sure & has_exponent)
     for row, exponent in zip(rows.tolist(), exponents[rows].tolist(), strict=True):
         texts[row] += _ENDINGS[exponent]

@@ -19,7 +19,12 @@ log = logging.getLogger(__name__)
 MAX_RECORD_BYTES = 2**20
 # Of a record past that limit, this much comes out.
 EXCERPT_BYTES = 1000
-READ_BYTES = 2**20
+# A batch is all that has arrived, up to about this many bytes or lines.
+READ_BYTES, READ_LINES = 2**22, 16_000
+# So many show how long its lines are.
+SAMPLE_BYTES = 2**14
+# Of one read. So many of them may wait.
+CHUNK_BYTES, CHUNKS = 2**18, 16
 # What is unpacked in one call with a damaged part is lost with it.
 UNPACK_BYTES = 2**16
 # How long to wait for input before the caller gets a turn to look at signals and timers.
@@ -67,7 +72,7 @@ class LineReader:
 
     def __init__(self, descriptor: int) -> None:
         self.bytes_read, self.is_compressed = 0, False
-        self._chunks: queue.Queue[bytes | Exception | None] = queue.Queue(16)
+        self._chunks: queue.Queue[bytes | Exception | None] = queue.Queue(CHUNKS)
         self._pending, self._skipping = b"", False
         self._stopping = False
         threading.Thread(target=self._read, args=(descriptor,), daemon=True).start()
@@ -96,8 +101,9 @@ class LineReader:
         try:
             file: Any = xopen(plain := io.BufferedReader(_Descriptor(descriptor)), "rb", threads=0)
             self.is_compressed = file is not plain
+            size = min(UNPACK_BYTES if self.is_compressed else CHUNK_BYTES, READ_BYTES)
             while chunk and not self._stopping:
-                self._chunks.put(chunk := file.read1(UNPACK_BYTES if self.is_compressed else READ_BYTES))
+                self._chunks.put(chunk := file.read1(size))
             # A byte at a time, so that the next reader of the same pipe starts at a line.
             deadline = time.monotonic() + FINISHING_SECONDS
             while chunk and not chunk.endswith((b"\n", b"\r")) and time.monotonic() < deadline:
@@ -109,22 +115,27 @@ class LineReader:
 
     def _arrived(self) -> tuple[bytes, bool, bool]:
         """The bytes, whether the input has ended, and whether reading has stopped before that."""
-        data, stopping = bytearray(), self._stopping
-        while len(data) < READ_BYTES:
+        chunks: list[bytes] = []
+        stopping, room = self._stopping, READ_BYTES
+        while room > 0:
             try:
-                chunk = self._chunks.get(block=not data, timeout=PATIENCE_SECONDS)
+                chunk = self._chunks.get(block=not chunks, timeout=PATIENCE_SECONDS)
             except queue.Empty:
-                return bytes(data), False, stopping and not data
-            if isinstance(chunk, Exception) and data:
+                return b"".join(chunks), False, stopping and not chunks
+            if isinstance(chunk, Exception) and chunks:
                 # What came before it goes first.
                 self._chunks.put(chunk)
                 break
             if isinstance(chunk, Exception):
                 raise InputError(f"cannot read the input: {getattr(chunk, 'strerror', None) or chunk}")
             if not chunk:
-                return bytes(data), chunk is not None, chunk is None
-            data += chunk
-        return bytes(data), False, False
+                return b"".join(chunks), chunk is not None, chunk is None
+            if not chunks:
+                sample = chunk[:SAMPLE_BYTES]
+                room = min(room, READ_LINES * len(sample) // (sample.count(b"\n") or 1))
+            chunks.append(chunk)
+            room -= len(chunk)
+        return b"".join(chunks), False, False
 
     def _lines(self, data: bytes, ended: bool) -> list[bytes]:
         lines = (self._pending + data).splitlines(keepends=True)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +27,16 @@ class Batch(NamedTuple):
         return cls(Records((), np.empty((0, 0)), {}), None, {}, None, tuple(verdicts))
 
     def groups(self) -> dict[str, np.ndarray]:
-        """The rows of each key, without the rejected."""
-        if self.keys is None:
-            rows = np.delete(np.arange(len(self.records.values)), list(self.rejected))
-            return {"": rows} if len(rows) else {}
-        groups = defaultdict(list)
-        for row, key in enumerate(self.keys):
-            if row not in self.rejected:
-                groups[key].append(row)
-        return {key: np.array(rows) for key, rows in groups.items()}
+        """The rows of each key, without the rejected. Keys are in the order of their first rows."""
+        rows, keys = np.arange(len(self.records.values)), self.keys
+        if self.rejected:
+            rows = np.delete(rows, list(self.rejected))
+            keys = keys and [keys[row] for row in rows.tolist()]
+        if not keys or len(keys) == 1:
+            return {keys[0] if keys else "": rows} if len(rows) else {}
+        numbers = defaultdict[str, int](count().__next__)
+        codes = np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
+        # Narrow integers get a radix sort.
+        rows = rows[codes.astype(np.min_scalar_type(len(numbers))).argsort(kind="stable")]
+        ends = np.bincount(codes).cumsum().tolist()
+        return {key: rows[start:end] for key, start, end in zip(numbers, [0, *ends], ends, strict=False)}
