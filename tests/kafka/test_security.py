@@ -1,13 +1,21 @@
+import base64
+import json
 import subprocess
 import time
 import uuid
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePatternType, ResourcePattern, ResourceType
+from kafka.protocol.api_key import ApiKey
+from kafka.protocol.broker_version_data import BROKER_API_VERSIONS
 
 from benchmarks.broker import Broker, free_port
+from fomostream.errors import InputError
+from fomostream.io.kafka import sasl
+from fomostream.io.kafka.topics import check_fencing
 from tests.conftest import require
 from tests.helpers import DAY, metric
 from tests.kafka.helpers import Topic, readings
@@ -38,10 +46,13 @@ def secured(tmp_path_factory):
     subprocess.run(request, check=True, capture_output=True)
     (tmp_path / "keystore.pem").write_text(key.read_text() + certificate.read_text())
     login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_scorer="{PASSWORD}";'
+    bearer = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required"
+    bearer += ' unsecuredLoginStringClaim_sub="broker";'
     broker.properties = f"""
 listeners=CLIENT://{broker.servers},SECURE://127.0.0.1:{port},CONTROLLER://127.0.0.1:@CONTROLLER_PORT@
 listener.security.protocol.map=CLIENT:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT
-sasl.enabled.mechanisms=PLAIN
+sasl.enabled.mechanisms=PLAIN,OAUTHBEARER
+listener.name.secure.oauthbearer.sasl.jaas.config={bearer}
 listener.name.secure.plain.sasl.jaas.config={login}
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS
@@ -112,3 +123,39 @@ def test_limits_that_the_acls_hide_are_learned_from_refusals(allowed, rng):
     topic.worker(*options, "--output-topic", output, env={"FOMOSTREAM_KAFKA_SASL_PLAIN_PASSWORD": PASSWORD})
     topic.output = output
     assert [each["status"] for each in topic.read(5)] == ["rejected", "warmup", "warmup", "rejected", "warmup"]
+
+
+def test_a_token_from_a_file_logs_in_and_no_request_is_over_the_limit_that_is_set(allowed, rng, tmp_path):
+    topic, options, _ = allowed
+    parts = {"alg": "none"}, {"sub": "scorer", "iat": int(time.time()) - 10, "exp": int(time.time()) + DAY}
+    token = "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
+    (tmp_path / "token").write_text(token + "\n")
+    topic.produce([*readings(rng, 1, note="y" * 30_000), *readings(rng, 600)])
+    own = {"SASL_MECHANISM": "OAUTHBEARER", "SASL_OAUTH_TOKEN_FILE": tmp_path / "token", "MAX_REQUEST_SIZE": 20_000}
+    worker = topic.worker(*options, env={f"FOMOSTREAM_KAFKA_{name}": str(value) for name, value in own.items()})
+    first, *_, last = topic.read(601)
+    assert ("over the limit of 20,000 bytes" in first["reason"], last["status"]) == (True, "scored")
+    assert not any(text in worker.log.read_text() for text in (token, "joining again", "before 2.5"))
+
+
+def test_a_topic_that_the_acls_deny_is_not_called_missing(allowed):
+    topic, options, _ = allowed
+    topic.create(denied := f"{topic.name}.denied", {})
+    worker = topic.worker(*options, "--topic", denied, env={"FOMOSTREAM_KAFKA_SASL_PLAIN_PASSWORD": PASSWORD})
+    assert f"ACLs do not allow the topic '{denied}'" in worker.failure()
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "cause"), [("AWS_MSK_IAM", "botocore"), ("OAUTHBEARER", "sasl_oauth_token_file")]
+)
+def test_what_a_mechanism_lacks_is_named(monkeypatch, mechanism, cause):
+    monkeypatch.setattr(sasl, "find_spec", lambda _: None)
+    with pytest.raises(InputError, match=cause):
+        sasl.login_options({"sasl_mechanism": mechanism})
+
+
+@pytest.mark.parametrize("version", [(2, 4), (2, 5)])
+def test_a_broker_that_cannot_fence_by_group_gets_a_warning(caplog, version):
+    apis = {ApiKey(key): span for key, span in BROKER_API_VERSIONS[version].items()}
+    check_fencing(SimpleNamespace(api_versions=lambda: apis))
+    assert ("may come out twice" in caplog.text) == (version < (2, 5))

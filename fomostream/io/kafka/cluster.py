@@ -11,6 +11,7 @@ from kafka.errors import KafkaTimeoutError
 
 from fomostream.errors import InputError
 from fomostream.io.kafka.headers import escape_header_names
+from fomostream.io.kafka.sasl import login_options
 
 if TYPE_CHECKING:
     from fomostream.io.http import Endpoint
@@ -29,6 +30,8 @@ CLIENT_OPTIONS: dict[str, type | list[str]] = {
     "sasl_mechanism": str,
     "sasl_plain_username": str,
     "sasl_plain_password": str,
+    "sasl_oauth_token_file": str,
+    "max_request_size": int,
     "session_timeout_ms": int,
     "heartbeat_interval_ms": int,
     "max_poll_interval_ms": int,
@@ -87,6 +90,10 @@ class Cluster:
         """For another worker's transaction to end."""
         return 4 * (_DEFAULTS | dict(self.options))["transaction_timeout_ms"]
 
+    @property
+    def request_bytes(self) -> int:
+        return self.options.get("max_request_size", MAX_MESSAGE_BYTES)
+
     def admin(self, **extra: Any) -> KafkaAdminClient:
         return self._client(KafkaAdminClient, extra)
 
@@ -103,7 +110,7 @@ class Cluster:
         batching = {
             "linger_ms": 1000,
             "batch_size": min(2**18, message_bytes // 2),
-            "max_request_size": MAX_MESSAGE_BYTES,
+            "max_request_size": self.request_bytes,
             "retry_backoff_ms": 10,
         }
         plain = {"compression_type": None} if self.options.get("compression_type") == "none" else {}
@@ -128,7 +135,7 @@ class Cluster:
         chosen = {
             name: value for name, value in (_DEFAULTS | dict(self.options)).items() if name in kind.DEFAULT_CONFIG
         }
-        return kind(bootstrap_servers=self.servers.split(","), **chosen | extra)
+        return kind(bootstrap_servers=self.servers.split(","), **chosen | login_options(self.options) | extra)
 
 
 def end_offsets(

@@ -25,8 +25,8 @@ class Limits(NamedTuple):
     needs_key: bool
 
     @classmethod
-    def of(cls, settings: dict[str, str]) -> "Limits":
-        size = min(int(settings.get("max.message.bytes", MAX_MESSAGE_BYTES)), MAX_MESSAGE_BYTES)
+    def of(cls, settings: dict[str, str], request_bytes: int = MAX_MESSAGE_BYTES) -> "Limits":
+        size = min(int(settings.get("max.message.bytes", MAX_MESSAGE_BYTES)), MAX_MESSAGE_BYTES, request_bytes)
         policy = settings.get("cleanup.policy", "delete")
         if settings.get("message.timestamp.type") == "LogAppendTime":
             return cls(size, math.inf, math.inf, "compact" in policy)

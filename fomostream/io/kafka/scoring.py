@@ -46,7 +46,7 @@ class Scoring:
     def use(self, topics: Topics) -> None:
         for name, settings in topics.settings.items():
             if settings != self.topics.settings.get(name):
-                self.limits[name] = Limits.of(settings)
+                self.limits[name] = Limits.of(settings, self.cluster.request_bytes)
         self.topics = topics
         for name in sorted({self.cluster.incident_topic, self.cluster.verdict_topic} - topics.described.keys()):
             self.do_without(name)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import ConfigResource
+from kafka.protocol.api_key import ApiKey
 
 from fomostream.errors import InputError
 from fomostream.io.kafka.cluster import MAX_MESSAGE_BYTES, Cluster, end_offsets
@@ -48,6 +49,8 @@ class Topics(NamedTuple):
 
 def describe(admin: KafkaAdminClient, name: str) -> Topic | None:
     found = admin.describe_topics([name])[0]
+    if found["error_code"] == errors.TopicAuthorizationFailedError.errno:
+        raise errors.TopicAuthorizationFailedError(f"the broker's ACLs do not allow the topic {name!r}")
     return (
         Topic(found.get("topic_id") and str(found["topic_id"]), len(found["partitions"]))
         if found["partitions"]
@@ -98,6 +101,15 @@ def check_compaction(cluster: Cluster, topics: Topics) -> None:
         if not _has_state(cluster, topics):
             raise InputError(fault)
         log.warning(fault)
+
+
+def check_fencing(admin: KafkaAdminClient) -> None:
+    """A transaction's offsets carry the group's generation from version 3 of their request on."""
+    if admin.api_versions().get(ApiKey.TxnOffsetCommit, (0, 0))[1] < 3:
+        log.warning(
+            "this broker, like Kafka before 2.5, cannot refuse a worker that has lost its partitions. "
+            "Records may come out twice if the group has more than one worker"
+        )
 
 
 def start_at_latest(cluster: Cluster, admin: KafkaAdminClient, topics: Topics) -> None:

@@ -32,7 +32,14 @@ from fomostream.io.kafka.partitions import Partitions
 from fomostream.io.kafka.reading import JsonReader, Read, Reader
 from fomostream.io.kafka.scoring import Scoring, Step
 from fomostream.io.kafka.state_log import Allowance, StateLog
-from fomostream.io.kafka.topics import MissingTopic, check_compaction, describe, prepare_topics, start_at_latest
+from fomostream.io.kafka.topics import (
+    MissingTopic,
+    check_compaction,
+    check_fencing,
+    describe,
+    prepare_topics,
+    start_at_latest,
+)
 from fomostream.io.kafka.transactions import FATAL, Message, Refused, close, commit
 from fomostream.io.kafka.verdicts import VerdictReader
 from fomostream.io.signals import on_stop_signal
@@ -86,6 +93,7 @@ class Worker(ConsumerRebalanceListener):
             with closing(self.cluster.admin()) as admin:
                 self.scoring.use(topics := prepare_topics(self.cluster, admin))
                 check_compaction(self.cluster, topics)
+                check_fencing(admin)
                 if self.cluster.start == "latest":
                     start_at_latest(self.cluster, admin, topics)
         except (errors.KafkaError, OSError, ValueError) as error:
