@@ -8,7 +8,7 @@ import threading
 import uuid
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import fastavro
 import requests
@@ -41,16 +41,32 @@ class StandIn:
         self.entries, self.subjects = {}, {}
 
     def register(self, subject, entry):
-        self.entries[id := len(self.entries) + 1] = entry
-        self.subjects[subject] = {"subject": subject, "version": 1, "id": id, **entry}
+        """Each context counts its own ids."""
+        context = subject[: subject.rfind(":") + 1]
+        id = 1 + sum(own == context for own, _ in self.entries)
+        self.entries[context, id] = self.subjects[subject] = {"subject": subject, "version": 1, "id": id, **entry}
         return id
+
+    def guid(self, id):
+        return uuid.uuid5(uuid.NAMESPACE_OID, self.entries["", id]["schema"])
+
+    def by_id(self, id, subject):
+        named = (
+            each for (context, own), each in self.entries.items() if (own, each["subject"]) == (id, context + subject)
+        )
+        return next(named, self.entries.get(("", id)))
 
     def answer(self, path):
         match urlsplit(path).path.split("/")[1:]:
             case ["schemas", "types"]:
                 return 200, ["JSON", "PROTOBUF", "AVRO"]
             case ["schemas", "ids", id] if int(id) < 2**31:
-                found, code = self.entries.get(int(id)), 40403
+                found, code = self.by_id(int(id), *parse_qs(urlsplit(path).query).get("subject", [""])), 40403
+            case ["schemas", "guids", guid]:
+                own = (
+                    each for (context, id), each in self.entries.items() if not context and str(self.guid(id)) == guid
+                )
+                found, code = next(own, None), 40403
             case ["subjects", subject, "versions", "1"]:
                 found, code = self.subjects.get(unquote(subject)), 40401
             case _:

@@ -1,6 +1,7 @@
 """Decoding and lookups, with no broker."""
 
 import base64
+import io
 import json
 import logging
 import math
@@ -10,11 +11,12 @@ import threading
 import time
 import tracemalloc
 import uuid
+from collections import namedtuple
 from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from types import SimpleNamespace
 
+import fastavro
 import pytest
 
 from benchmarks.broker import free_port
@@ -30,6 +32,7 @@ from tests.kafka.registry import Front, StandIn, encoded, framed, logical, recor
 
 HEAT = record(heat="double", pump="string")
 READING = {"heat": 20.5, "pump": "p1"}
+DEBEZIUM = record("VariableScaleDecimal", scale="int", value="bytes") | {"namespace": "io.debezium.data"}
 UNKNOWN_ID = 1_000_000
 NOON = datetime(2025, 2, 3, 12, 30, 5, 250_000, UTC)
 ID = uuid.UUID("12345678-1234-5678-1234-567812345678")
@@ -49,8 +52,11 @@ def reader(connect, registry):
     return connect(registry.url)
 
 
-def polled(values, key=None):
-    return [SimpleNamespace(value=value, key=key) for value in values]
+Message = namedtuple("Message", ["topic", "value", "key", "headers"])
+
+
+def polled(values, key=None, headers=()):
+    return [Message("sensors", value, key, headers) for value in values]
 
 
 def read_all(reader, messages, key=None):
@@ -98,6 +104,9 @@ def cause(reader, value):
         (logical("int", "time-millis"), NOON.time(), '"12:30:05.250"'),
         (logical("bytes", "decimal", precision=22, scale=2), Decimal("-1" + "0" * 19 + ".05"), f"-{10**19}.05"),
         (logical("fixed", "decimal", name="Price", size=4, precision=6, scale=3), Decimal("1.250"), "1.250"),
+        (logical("bytes", "big-decimal"), b"\4\xcf\xc7\4", "-123.45"),
+        (logical("bytes", "big-decimal"), b"\2\7\5", "7E+3"),
+        (["null", DEBEZIUM], {"scale": 2, "value": b"\x30\x39"}, "123.45"),
         (logical("string", "uuid"), ID, f'"{ID}"'),
         (logical("string", "uuid"), "not one", '"not one"'),
         (logical("fixed", "uuid", name="Id", size=16), ID.bytes, f'"{ID}"'),
@@ -129,6 +138,50 @@ def test_references_are_followed_through_each_other_and_into_a_union_of_records(
     motor, data = {"mode": "OFF", "rpm": 0.1}, encoded("int", 1) + encoded("float", 0.1)
     values = [framed(pump, data + encoded("int", 0)), framed(events, encoded("int", 1) + data)]
     assert records(reader, values) == [{"motor": motor, "valve": "ON"}, motor]
+
+
+def test_a_header_may_name_the_schema_and_is_not_passed_on_with_json(connect):
+    with closing(Front(StandIn())) as registry:
+        reader, data = connect(registry.url), encoded(HEAT, READING)
+        id, key_id = registry.register(HEAT), registry.register("string")
+        of_the_key = ("__key_schema_id", b"\1" + registry.backend.guid(key_id).bytes)
+        for header in framed(id), b"\1" + registry.backend.guid(id).bytes:
+            messages = polled([data], encoded("string", "north"), [("__value_schema_id", header), of_the_key])
+            assert read_all(reader, messages, "site") == ["north"]
+            read = reader.read({0: messages}, None)[0]
+            assert (json.loads(read.texts[0]), read.messages[0].headers) == (READING, [of_the_key])
+
+
+@pytest.mark.parametrize(("header", "expected"), [(b"\1" + ID.bytes, "does not have"), (b"\1\2", "neither an id")])
+def test_a_header_that_names_no_schema_rejects_its_message(reader, header, expected):
+    (text,) = read_all(reader, polled([encoded(HEAT, READING)], headers=[("__value_schema_id", header)]))
+    assert expected in text.cause
+
+
+def test_an_id_and_its_references_are_those_of_the_topic_s_context(connect):
+    with closing(Front(StandIn())) as registry:
+        registry.register(record("Motor", other="string"), "motor")
+        registry.register(record(other="string"))
+        registry.register(record("Motor", rpm="int"), ":.plant:motor")
+        id = registry.register(record(motor="Motor"), ":.plant:sensors-value", {"Motor": "motor"})
+        assert records(connect(registry.url), [framed(id, encoded("int", 7))]) == [{"motor": {"rpm": 7}}]
+
+
+@pytest.mark.parametrize("refusal", [(404, {"error_code": 40403}), (403, {"error_code": 40301})])
+def test_an_id_that_is_refused_under_the_topic_s_subject_is_asked_for_by_itself(connect, refusal):
+    with closing(Front(backend := StandIn())) as registry:
+        answer = backend.answer
+        backend.answer = lambda path: refusal if "?subject=" in path else answer(path)
+        assert records(connect(registry.url), registry.messages(HEAT, [READING])) == [READING]
+
+
+def test_other_users_of_fastavro_in_the_process_get_its_own_types():
+    """Our bounds need it to call a custom logical type for nulls and records too. So its major version is pinned."""
+    schema = record(at=logical("long", "timestamp-millis"))
+    assert Decoder(json.dumps(schema)).decode(data := encoded(schema, {"at": NOON})) == {
+        "at": "2025-02-03T12:30:05.250Z"
+    }
+    assert fastavro.schemaless_reader(io.BytesIO(data), schema) == {"at": NOON}
 
 
 def test_a_default_that_fastavro_would_refuse_does_not_matter():
@@ -264,7 +317,7 @@ def test_a_key_that_is_not_avro_stands_as_it_does_with_json(reader, registry, ke
 
 def test_a_message_key_is_not_looked_up_where_the_record_has_the_field(reader, registry):
     read_all(reader, polled(registry.messages(HEAT, [READING]), framed(UNKNOWN_ID)), "pump")
-    assert f"/schemas/ids/{UNKNOWN_ID}" not in registry.paths
+    assert not any(f"/schemas/ids/{UNKNOWN_ID}" in path for path in registry.paths)
 
 
 def test_without_a_registry_avro_is_rejected_with_the_flag_to_give():

@@ -15,7 +15,7 @@ from fastavro.const import AVRO_TYPES, NAMED_TYPES
 from fastavro.read import LOGICAL_READERS
 
 from fomostream.errors import InputError
-from fomostream.io.kafka.avro_types import Convert, conversion
+from fomostream.io.kafka.avro_types import Convert, conversion, record_conversion
 from fomostream.schema.cells import MAX_COLUMNS, MAX_DEPTH, MAX_NAME_LENGTH
 
 # Room for a record's columns, and for the records, arrays and maps that hold them.
@@ -31,6 +31,7 @@ def _call_hook(value: Any, schema: Any, _: Any) -> Any:
     return schema[_HOOK](value)
 
 
+# As fastavro's manual says to add a logical type. Its own types, and any other schema, are read as before.
 LOGICAL_READERS.update({f"{kind}-{_HOOK}": _call_hook for kind in AVRO_TYPES})
 
 
@@ -87,7 +88,7 @@ class Decoder:
             fields = [{"name": _short(f["name"]), "type": self._hooked(f["type"], level + 1)} for f in schema["fields"]]
             # A hook runs after its value has been read, so a field that takes no bytes marks a record's start.
             start = {"name": _HOOK, "type": _with_hook({"type": "null"}, self._enter)}
-            return _with_hook(kept | {"fields": [start, *fields]}, self._leave)
+            return _with_hook(kept | {"fields": [start, *fields]}, partial(self._leave, record_conversion(schema)))
         if kind in ("array", "map"):
             part = "items" if kind == "array" else "values"
             return _with_hook(kept | {part: self._hooked(schema[part], level + 1)}, self._count_items)
@@ -102,10 +103,11 @@ class Decoder:
         if self._depth > MAX_DEPTH:
             raise InputError(f"it is nested more than {MAX_DEPTH} levels deep")
 
-    def _leave(self, record: dict[str, Any]) -> dict[str, Any]:
+    def _leave(self, convert: Convert | None, record: dict[str, Any]) -> Any:
         self._depth -= 1
         del record[_HOOK]
-        return self._count_items(record)
+        self._count_items(record)
+        return convert(record) if convert else record
 
     def _count_items(self, items: Any) -> Any:
         self._count(len(items) or 1)
