@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from fomostream.io.csv_format import CsvFormat
 from fomostream.io.decimals import to_point
-from fomostream.io.fields import ADDED, Parsed, added_columns, free_prefix
+from fomostream.io.fields import ADDED, Parsed, added_columns, band_fields, free_prefix
 from fomostream.io.protocols import Format
 from fomostream.io.table_format import with_fields
 from fomostream.schema.keys import key_columns
@@ -33,10 +33,12 @@ class Spool:
     def __init__(self, file: IO[str]) -> None:
         self.file = file
         self._csv: CsvFormat | None = None
+        self._bands: tuple[str, ...] = ()
         # Those that each column may have, best first.
         self._types: dict[str, list[pa.DataType]] = {}
 
     def add(self, form: Format, parsed: Parsed, results: Results) -> None:
+        self._bands = form.bands
         if isinstance(form, CsvFormat):
             self._csv, keys = form, key_columns(form.key, form.names)
             rows = list(csv.reader(parsed.originals, delimiter=form.delimiter, skipinitialspace=True))
@@ -54,7 +56,7 @@ class Spool:
 
     def tables(self) -> Iterator[pa.Table]:
         """At least one, all of one schema."""
-        types, prefix = self._types, free_prefix(self._types)
+        types, prefix = self._types, free_prefix(self._types, ADDED + band_fields(self._bands))
         with_words, with_values = set[str](), set[str]()
         for columns, _ in self._batches():
             for name, cells in columns.items():

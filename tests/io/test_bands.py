@@ -53,7 +53,8 @@ def loaded(path):
     return pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
 
 
-WAYS = [("csv", "csv"), ("jsonl", "jsonl"), *(("parquet", kind) for kind in ("csv", "jsonl", "parquet"))]
+WAYS = [("csv", "csv"), ("csv", "parquet"), ("jsonl", "jsonl"), ("jsonl", "parquet")]
+WAYS += [("parquet", kind) for kind in ("csv", "jsonl", "parquet")]
 
 
 @pytest.mark.parametrize(("given", "written"), WAYS)
