@@ -14,9 +14,11 @@ from fomostream.errors import InputError
 
 # What users may set, with its type.
 ENDPOINT_OPTIONS: dict[str, type | list[str]] = dict.fromkeys(
-    ["username", "password", "token", "token_file", "ca_file", "cert_file", "key_file"], str
+    ["username", "password", "token", "token_file", "ca_file", "cert_file", "key_file", "tenant"], str
 )
 CONNECT_SECONDS, ANSWER_SECONDS = 5, 10
+# Prometheus and Mimir answer 499 to a query that was cancelled, as it is when a part of them restarts.
+PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, 499)
 
 
 class Unavailable(Exception):
@@ -42,6 +44,10 @@ class Endpoint:
         self._token_file, self._verify = options.get("token_file"), options.get("ca_file", True)
         self._session = session = requests.Session()
         session.params = dict(parse_qsl(parts.query))
+        if tenant := options.get("tenant", "").strip():
+            if not (tenant.isascii() and tenant.isprintable()):
+                raise InputError(f"the tenant of {name} must be one line of ASCII")
+            session.headers["X-Scope-OrgID"] = tenant
         if "cert_file" in options:
             session.cert = options["cert_file"], options.get("key_file", options["cert_file"])
         if self._token or self._token_file:
@@ -64,8 +70,8 @@ class Endpoint:
             raise self._failure(error) from None
         status = response.status_code
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            raise InputError(f"{self} answers {status}: check the username and password, or the token")
-        if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
+            raise InputError(f"{self} answers {status}: check the username and password, or the token, and any tenant")
+        if status >= 500 or status in PASSING:
             raise Unavailable(f"{self} answers {status}")
         return response
 

@@ -14,7 +14,7 @@ from fomostream.io.dialect import Dialect
 from fomostream.io.fields import Parsed
 from fomostream.io.http import Endpoint, Unavailable
 from fomostream.io.lines import PATIENCE_SECONDS
-from fomostream.io.promql import SCHEMA, Answer, EvaluationError, query_range
+from fomostream.io.promql import SCHEMA, Answer, BadSamples, QueryError, Refused, query_range
 from fomostream.io.protocols import Format, Source
 from fomostream.io.sink import names_json
 from fomostream.io.table_format import TableFormat
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 # Of one page. Prometheus allows 11,000 steps, but series may come in numbers after a stretch with none.
 FIRST_STEPS, MOST_STEPS, MOST_SAMPLES = 16, 2048, 100_000
 # A step is read once it is one step old, or this old, so that the scrapes under way at the time are in.
+# A server that hides its latest samples makes that longer.
 SETTLING_MS = 30_000
 # For a partial answer to become whole, and for a server that may not be there at all.
 TRIES = 4
@@ -44,6 +45,7 @@ class PrometheusSource(Source):
         self._subject = {"query": " ".join(query.split()), "step": show_span(step)}
         self._as_json, self._steps = names_json(output) is not False, FIRST_STEPS
         self._stopping = self._has_answered = False
+        self._settling_ms = min(self.step, SETTLING_MS)
         self._tolerated: tuple[str, ...] = ()
         self._warned: dict[str, float] = {}
 
@@ -68,8 +70,8 @@ class PrometheusSource(Source):
                 yield from self._pause(PATIENCE_SECONDS)
                 continue
             answer, last = yield from self._page(first, end)
-            if answer and (reached := self._settled(min(answer.now_ms, last + SETTLING_MS))) < last:
-                # The server's clock is behind ours, and it has made up what is yet to come from its last samples.
+            if answer and (reached := self._settled(min(answer.now_ms, last + self._settling_ms))) < last:
+                # The server is behind our clock, and has made up what is yet to come from its last samples.
                 last, present = max(reached, first - self.step), min(present, reached)
                 yield from self._pause(1)
             if answer and len(table := answer.until(last)):
@@ -84,7 +86,7 @@ class PrometheusSource(Source):
         return self._subject | {"started_ms": present, "next_ms": max(present - self.since // self.step * self.step, 0)}
 
     def _settled(self, now_ms: float) -> int:
-        return int(now_ms - min(self.step, SETTLING_MS)) // self.step * self.step
+        return int(now_ms - self._settling_ms) // self.step * self.step
 
     def _page(self, first: int, end: int) -> Generator[None, None, tuple[Answer | None, int]]:
         """The samples from `first` on, and the last step that they are of."""
@@ -95,14 +97,14 @@ class PrometheusSource(Source):
             try:
                 if (answer := (yield from self._ask(first, last))) is None:
                     break
-            except EvaluationError as error:
-                if steps > 1:
+            except (QueryError, Unavailable) as error:
+                if isinstance(error, QueryError) and steps > 1:
                     continue
-                if not self._has_answered:
+                if isinstance(error, BadSamples) and self._has_answered:
+                    self._warn("evaluation", f"{error}. Such steps are left out")
+                    return None, last
+                if isinstance(error, Refused | BadSamples):
                     raise InputError(str(error)) from None
-                self._warn("evaluation", f"{error}. Such steps are left out")
-                return None, last
-            except Unavailable as error:
                 self.connected, failures = False, failures + 1
                 if failures >= TRIES and not (self._has_answered and self.follow):
                     raise InputError(str(error)) from None
@@ -110,6 +112,7 @@ class PrometheusSource(Source):
                 yield from self._pause(_backoff(failures))
                 continue
             self.connected = self._has_answered = True
+            self._settling_ms = max(self._settling_ms, answer.hidden_ms)
             if self._warned.pop("outage", None):
                 log.info(f"{self.endpoint} answers again")
             if answer.is_partial and answer.warnings != self._tolerated and (doubts := doubts + 1) < TRIES:

@@ -1,6 +1,7 @@
 """One range query to Prometheus's HTTP API, and what its answer means."""
 
 import math
+import re
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
@@ -17,10 +18,26 @@ from fomostream.schema.keys import SERIES, spell_labels
 SCHEMA = pa.schema({"time": pa.timestamp("ms", "UTC"), SERIES: pa.string(), "value": pa.float64()})
 # Prometheus gives a query two minutes.
 ANSWER_SECONDS = 130
+# VictoriaMetrics repeats an older value in place of its last 30 seconds. The rest allows for its clock, which is
+# known only to the second.
+HIDDEN_MS = 32_000
+# What a step's own samples cause. Thanos and VictoriaMetrics give the same status when a store is merely away.
+_OF_THE_SAMPLES = re.compile(
+    r"duplicate|multiple matches|same labelset|too many samples|\bNaN\b|overflows"
+    r"|exceeds|exceeded (the max|\w+ limit)"
+)
 
 
-class EvaluationError(Exception):
-    """The query is sound, but fails on this range: it may load too many samples, or match ambiguously."""
+class QueryError(Exception):
+    """A shorter range may do better, whatever the status: servers differ in how they say that one is too much."""
+
+
+class Refused(QueryError):
+    """The server will not run the query."""
+
+
+class BadSamples(QueryError):
+    """Asking again will not help: the samples are too many, or match ambiguously."""
 
 
 class Answer(NamedTuple):
@@ -31,6 +48,8 @@ class Answer(NamedTuple):
     warnings: tuple[str, ...]
     # The server's own time, or a little more.
     now_ms: float
+    # For this long before that, its values are not real.
+    hidden_ms: int
 
     @property
     def is_partial(self) -> bool:
@@ -52,16 +71,20 @@ def query_range(endpoint: Endpoint, query: str, first_ms: int, last_ms: int, ste
         if body["status"] == "success":
             result = body["data"]["result"]
             warnings = (*map(str, body.get("warnings") or ()), *["it is partial"] * bool(body.get("isPartial")))
-            return Answer(_table(result, first_ms), len(result), warnings, now_ms)
-        cause = body["error"]
+            # Every part of VictoriaMetrics sends this header.
+            hidden_ms = HIDDEN_MS if "X-Server-Hostname" in response.headers else 0
+            return Answer(_table(result, first_ms), len(result), warnings, now_ms, hidden_ms)
+        cause = str(body["error"])
     except InputError:
         raise
     except (ValueError, LookupError, TypeError):
         # A proxy in front of it may do this for a while.
         raise Unavailable(f"{endpoint} answers {response.status_code}, but not as its query API does") from None
-    if response.status_code == HTTPStatus.UNPROCESSABLE_ENTITY:
-        raise EvaluationError(f"{endpoint} cannot evaluate the query: {cause}")
-    raise InputError(f"{endpoint} refuses the query: {cause}")
+    if response.status_code != HTTPStatus.UNPROCESSABLE_ENTITY:
+        raise Refused(f"{endpoint} refuses the query: {cause}")
+    raise (BadSamples if _OF_THE_SAMPLES.search(cause) else QueryError)(
+        f"{endpoint} cannot evaluate the query: {cause}"
+    )
 
 
 def _table(result: list[dict[str, Any]], first_ms: int) -> pa.Table:

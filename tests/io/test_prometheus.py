@@ -244,20 +244,51 @@ def partial(body):
     body["data"]["result"].pop()
 
 
+STORE_AWAY = "expanding series: proxy Series(): rpc error: code = Unavailable desc = connection refused"
+TOO_LONG = "the total query time range exceeds the limit (err-mimir-max-total-query-length)"
+
+
+def failing(body, status, cause):
+    body.update(status="error", error=cause)
+    return status
+
+
+def steps(body):
+    return [second for second, _ in body["data"]["result"][0]["values"]]
+
+
+def has_step(body):
+    return NOW - HOUR in steps(body)
+
+
 @pytest.mark.parametrize(
     ("change", "records", "told"),
     [
         (lambda count, body, _: partial(body) if count in (2, 3) else None, 602, "602 records"),
         (lambda count, body, _: partial(body), 301, "warns: store b did not answer"),
         (lambda count, body, _: body.update(warnings=["PromQL warning: mixed"]), 602, "warns: PromQL warning"),
-        (lambda count, *_: {2: 503, 3: 429}.get(count), 602, "answers again"),
+        (lambda count, *_: {2: 503, 3: 429, 4: 499}.get(count), 602, "answers again"),
+        (lambda count, body, _: failing(body, 422, STORE_AWAY) if 1 < count < 11 else None, 602, "answers again"),
+        (lambda _, body, __: failing(body, 422, "found duplicate series") if has_step(body) else None, 600, "left out"),
+        (lambda _, body, __: failing(body, 400, TOO_LONG) if len(steps(body)) > 60 else None, 602, "602 records"),
+        (lambda _, __, headers: None if headers["X-Scope-OrgID"] == "plant" else 401, 602, "602 records"),
         (lambda count, body, headers: None if headers["Authorization"] == "Bearer horse" else 401, 602, "602 records"),
     ],
-    ids=["partial for a while", "partial for good", "a remark on the query", "an outage", "a token"],
+    ids=[
+        "partial for a while",
+        "partial for good",
+        "a remark on the query",
+        "an outage",
+        "a store that is away",
+        "a step that cannot be evaluated",
+        "a limit on the range",
+        "a tenant",
+        "a token",
+    ],
 )
 def test_troubled_answers_are_asked_for_again_or_told_of_once(stand_in, tmp_path, change, records, told):
     (token := tmp_path / "token").write_text("horse\n")
-    env = {"FOMOSTREAM_PROMETHEUS_TOKEN_FILE": str(token)}
+    env = {"FOMOSTREAM_PROMETHEUS_TOKEN_FILE": str(token), "FOMOSTREAM_PROMETHEUS_TENANT": "plant"}
     result = backtest(tmp_path, stand_in(change), "--query", "up", "--since", "300m", env=env)
     assert f"{records} records" in result.stderr
     assert result.stderr.count(told) == 1
@@ -265,10 +296,41 @@ def test_troubled_answers_are_asked_for_again_or_told_of_once(stand_in, tmp_path
 
 def test_steps_that_a_server_s_slow_clock_has_not_reached_are_not_taken(stand_in, tmp_path):
     result = backtest(tmp_path, stand_in(lambda *_: None, behind=HOUR), "--query", "up", "--since", "400m")
-    assert any(f"{2 * steps} records" in result.stderr for steps in (341, 342))
+    assert any(f"{2 * count} records" in result.stderr for count in (341, 342))
 
 
 def test_a_server_that_is_not_there_or_is_not_prometheus_is_an_error(stand_in, tmp_path):
     assert "Error: no answer from" in backtest(tmp_path, f"127.0.0.1:{free_port()}", "--query", "up").stderr
     other = stand_in(lambda _, body, __: body.clear() or 404)
     assert "404, but not as its query API does" in backtest(tmp_path, other, "--query", "up").stderr.splitlines()[-1]
+
+
+@pytest.fixture
+def victoria(tmp_path):
+    require("victoria-metrics")
+    port = free_port()
+    command = ["victoria-metrics", f"-httpListenAddr=127.0.0.1:{port}", f"-storageDataPath={tmp_path / 'data'}"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(lambda: get(port, "/health")[0] == 200)
+            yield port
+        finally:
+            process.kill()
+
+
+def test_the_seconds_that_victoriametrics_hides_are_waited_for(victoria, tmp_path):
+    """Each sample's value is its time, so one that the server has made up shows."""
+    now, url, scores = int(time.time()), f"http://127.0.0.1:{victoria}", tmp_path / "scores"
+    samples = "".join(f"clock {second} {second}000\n" for second in range(now - 100, now + 200))
+    requests.post(f"{url}/api/v1/import/prometheus", samples).raise_for_status()
+    wait_for(lambda: "clock" in get(victoria, f"/api/v1/query?query=clock&nocache=1&time={now - 60}")[1])
+    flags = ["--prometheus", url, "--query", "clock", "--step", "1s", "--since", "60s", "--output", scores]
+    with subprocess.Popen([*FOMOSTREAM, "run", *flags]) as process:
+        try:
+            history = len(wait_for(lambda: lines(scores)[16:] and lines(scores)))
+            wait_for(lambda: len(lines(scores)) >= max(history + 3, 32))
+        finally:
+            process.terminate()
+    scored = pd.DataFrame(lines(scores))
+    assert scored.value.tolist() == [pd.Timestamp(each).timestamp() for each in scored.time]
+    assert set(np.diff(scored.value)) == {1}
