@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 import queue
 import select
 import threading
@@ -54,17 +53,15 @@ class _Descriptor(io.RawIOBase):
     """Waits for bytes even if it is set not to block."""
 
     def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
+        self._file = io.FileIO(descriptor, closefd=False)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while True:
-            try:
-                return os.readv(self.descriptor, [buffer])
-            except BlockingIOError:
-                select.select([self.descriptor], [], [])
+        while (count := self._file.readinto(buffer)) is None:
+            select.select([self._file], [], [])
+        return count
 
 
 class LineReader:
