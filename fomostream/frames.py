@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fomostream.errors import InputError
-from fomostream.schema.arrow_cells import to_python
+from fomostream.schema.arrow_cells import may_be_far, to_python
 from fomostream.schema.cells import (
     LARGEST,
     MAX_COLUMNS,
@@ -109,11 +109,13 @@ def _from_column(column: nw.Series[Any]) -> Records:
 
 
 def _cells(column: nw.Series[Any], far: Callable[[str], Any]) -> list[Any]:
-    """No library's own list can hold a date beyond Python's range."""
-    if column.dtype.is_temporal() or column.dtype.is_nested():
-        # pandas takes zones that Arrow has no name for.
-        with suppress(pa.ArrowException):
-            return to_python(column.to_arrow(), far)
+    """A library's own list is quicker, but fails on a date beyond Python's range, at worst with a crash."""
+    # Older narwhals does not know pandas's times in every zone.
+    if column.dtype.is_temporal() or column.dtype.is_nested() or column.dtype == nw.Unknown:
+        # Arrow has no type for some of what pandas holds.
+        with suppress(pa.ArrowException, TypeError):
+            if may_be_far(cells := column.to_arrow()):
+                return to_python(cells, far)
     return column.to_list()
 
 

@@ -89,3 +89,8 @@ def test_the_scikit_learn_face_takes_text_and_categories(rng, convert):
     assert detector.predict(convert(new)).tolist() == [1, -1, -1]
     with pytest.raises(ValueError, match="feature names"):
         detector.predict(convert(new[["rpm", "mode"]]))
+
+
+def test_columns_that_arrow_cannot_hold_are_scored(frame):
+    odd = frame.assign(heat=pd.arrays.SparseArray(frame.heat), month=frame.time.dt.to_period("M"), root=1j)
+    assert fomostream.score(odd).score.notna().sum() == 600 - 256

@@ -5,6 +5,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def may_be_far(cells: pa.Array) -> bool:
+    if not pa.types.is_temporal(cells.type):
+        return pa.types.is_nested(cells.type)
+    try:
+        ticks = cells.view(pa.int64() if cells.type.bit_width == 64 else pa.int32())
+        pa.array(pc.min_max(ticks).as_py().values(), ticks.type).view(cells.type).to_pylist()
+    except (OverflowError, ValueError):
+        return True
+    return False
 
 
 def to_python(cells: pa.Array | pa.ChunkedArray | pa.Table, far: Callable[[str], Any] = str) -> list[Any]:
