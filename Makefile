@@ -8,7 +8,7 @@ demo: .venv/installed
 
 # The kernels are compiled first, or each process would do it. Kafka's tests mostly wait, so the others run beside them.
 test: .venv/installed
-	$(BIN)/python -c "from fomostream.stream.preload import *; share_compilation(); preload_kernels(Settings())"
+	$(BIN)/python -c "from fomostream.preload import *; share_compilation(); preload_kernels(Settings())"
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: .venv/installed

@@ -10,9 +10,9 @@ from benchmarks.options import show
 from benchmarks.workloads import sensors
 from fomostream import FoMoDetector
 from fomostream.frames import as_frame, to_batch
+from fomostream.keyed import Streams
 from fomostream.model.scorer import has_cuda, load_model
 from fomostream.settings import Routing, Settings
-from fomostream.stream.keyed import Streams
 
 BATCH_ROWS, WARM_ROWS, WARM_ROWS_PER_KEY = 20_000, 2 * Settings.context_size, 600
 

@@ -18,12 +18,12 @@ import pandas as pd
 from benchmarks.options import show
 from benchmarks.stream_peers import half_space_trees
 from benchmarks.workloads import EPOCH, KINDS, peak_megabytes, sensors
+from fomostream.keyed import Streams
+from fomostream.preload import preload_kernels
 from fomostream.schema.cells import Records
 from fomostream.settings import WARMUP, Routing, Settings
 from fomostream.state.streams import dump_streams, restore_streams
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
-from fomostream.stream.preload import preload_kernels
 
 # For each key: the records that fill a context and bring it into its cycle, and those of a cycle.
 FILLING, CYCLE = 8000, 5000

@@ -17,7 +17,7 @@ RUN pip install --no-cache-dir /src && rm -r /src && useradd --uid 10001 --creat
 USER 10001
 ENV NUMBA_CACHE_DIR=/home/fomostream/kernels FOMOSTREAM_METRICS_HOST=0.0.0.0
 # Compile the kernels now. They are compiled again at start if the processor is of another kind.
-RUN python -c "from fomostream.stream.preload import *; preload_kernels(Settings())"
+RUN python -c "from fomostream.preload import *; preload_kernels(Settings())"
 EXPOSE 9108
 ENTRYPOINT ["fomostream"]
 CMD ["--help"]

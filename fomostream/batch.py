@@ -12,13 +12,13 @@ from tqdm import tqdm
 
 from fomostream.errors import InputError
 from fomostream.frames import as_frame, names_of, to_batch
+from fomostream.incident import Line
 from fomostream.io.fields import added_columns, band_fields, free_prefix
 from fomostream.io.incident_lines import fields
 from fomostream.io.names import NameCheck
-from fomostream.paging.incident import Line
+from fomostream.keyed import Streams
 from fomostream.schema.cells import show
 from fomostream.settings import Routing, Settings, read_span
-from fomostream.stream.keyed import Streams
 from fomostream.stream.results import Results
 
 Key = str | Sequence[str] | None

@@ -16,8 +16,12 @@ from fomostream.frames import flat, from_flat, from_table, names_of
 from fomostream.schema.cells import Records
 from fomostream.settings import Settings, read_span
 from fomostream.state import streams as state
+from fomostream.stream.batches import process
+from fomostream.stream.causes import Blame
 from fomostream.stream.engine import Engine
-from fomostream.stream.preview import Outcome
+from fomostream.stream.exchange import rules_of
+from fomostream.stream.passes import Pass
+from fomostream.stream.step import Workspace
 
 Record = Mapping[Any, Any]
 
@@ -119,29 +123,27 @@ class FoMoDetector(base.AnomalyDetector):
                 counters=names_of(counters),
             )
         )
-        # Scoring moves the context, so threads must take turns.
-        self._turn = threading.RLock()
-        # The stream's time is checked once for each refresh.
+        self._key = self._engine.new_key()
+        # Threads take turns at the workspace. It holds the last record scored, so learning that costs no second inference.
+        self._turn, self._workspace = threading.RLock(), Workspace()
+        self._last: tuple[Record, Records, Pass] | None = None
+        # The stream's time is checked once for each review.
         self._checked = 0
-        # The last record scored, so that learning it next costs no second inference.
-        self._last: tuple[Record, Records, Outcome | None] | None = None
 
     def score_one(self, x: Record) -> float:
         """Score `x` as the next record of the stream. The detector does not change."""
-        outcome = self._scored(x)
-        return outcome.score if outcome else 0.0
+        return self._outcome(x, "score", 0.0)
 
     def learn_one(self, x: Record) -> None:
         with self._turn:
-            record, outcome = self._assess(x)
+            record, scored = self._preview(x)
             self._last = None
-            self._engine.learn(record, outcome.arrivals if outcome else None)
+            self._engine.learn(scored, record, self._workspace)
             self._learned()
 
     def p_value_one(self, x: Record) -> float:
         """The share of normal records expected to score as high as `x`. It is 1 during the warm-up."""
-        outcome = self._scored(x)
-        return outcome.p_value if outcome else 1.0
+        return self._outcome(x, "p_value", 1.0)
 
     def predict_one(self, x: Record) -> bool:
         """Whether `x` is flagged, which it is when its p-value is at most `alpha`."""
@@ -150,12 +152,19 @@ class FoMoDetector(base.AnomalyDetector):
     def explain_one(self, x: Record) -> dict[Hashable, float]:
         """Each feature's share of the blame, largest first. It is empty during the warm-up."""
         with self._turn:
-            preview, self._last = self._engine.preview, None
-            if preview is None or math.isnan((assessment := preview.assess(from_flat(flat(x)))).scores.item()):
+            scored = self._reported(x)
+            return _by_feature(x, Blame(scored, np.arange(1)).shares(0) if scored else {})
+
+    def expected_one(self, x: Record) -> dict[Hashable, tuple[float, float, float]]:
+        """For each numeric feature: what is expected of it in `x`, and the low and the high end of its band.
+
+        The band holds about `1 - alpha` of its normal values. It is empty during the warm-up.
+        """
+        with self._turn:
+            if not (scored := self._reported(x)):
                 return {}
-            shares = self._engine.blame(assessment).shares(0)
-        features = {str(feature): feature for feature in x}
-        return {features.get(name, name): share for name, share in shares.items()}
+        bands = scored.reports[0][["expected", "low", "high"]].tolist()
+        return _by_feature(x, dict(zip(scored.schema.numeric, bands, strict=True)))
 
     def feedback_one(self, x: Record, is_outlier: bool) -> None:
         """Take an operator's verdict on `x`. It counts from the next record on."""
@@ -163,19 +172,17 @@ class FoMoDetector(base.AnomalyDetector):
             raise ValueError(f"is_outlier must be True or False, not {is_outlier!r}")
         with self._turn:
             self._last = None
-            self._engine.take_verdicts(from_flat(flat(x)), np.array([bool(is_outlier)]))
+            self._engine.take_verdicts(self._key, from_flat(flat(x)), np.array([bool(is_outlier)]))
 
     def score_many(self, X: Any = None, *, frame: Any = None) -> Any:
-        """Score the rows as the next records of the stream, in order, against the context as it is now.
+        """Score the rows as the next records of the stream, in order, none of which becomes a new normal.
 
         `X`, which may also be called `frame`, is a pandas or polars frame or an array. So is the result's kind.
         """
         table = frame if X is None else X
         with self._turn:
-            # These rows take the last one's place in the context, so it can no longer be learned as it was scored.
-            self._last = None
-            scores = self._engine.scores(from_table(table))
-        if self._engine.warming and len(scores) and not scores.any():
+            scores = self._engine.scores(self._key, from_table(table))
+        if not self._key.is_warm and len(scores) and not scores.any():
             warnings.warn(
                 "the detector is in its warm-up, so every score is 0. Call learn_many first, "
                 "or fomostream.score(frame) to score and learn each row in turn",
@@ -191,39 +198,48 @@ class FoMoDetector(base.AnomalyDetector):
         """The same as `learn_one` on each row in turn."""
         with self._turn:
             self._last = None
-            self._engine.process(from_table(frame if X is None else X), with_reasons=False)
+            process(self._engine, self._key, from_table(frame if X is None else X), with_reasons=False)
             self._learned()
 
-    def _scored(self, x: Record) -> Outcome | None:
-        """None during the warm-up."""
+    def _outcome(self, x: Record, field: str, in_warm_up: float) -> float:
         with self._turn:
-            outcome = self._assess(x)[1]
-        return None if outcome is None or math.isnan(outcome.score) else outcome
+            value = self._preview(x)[1].outcomes[field].item()
+        return in_warm_up if math.isnan(value) else value
 
-    def _learned(self) -> None:
-        engine = self._engine
-        if engine.reservoir.next_refresh != self._checked:
-            self._checked = engine.reservoir.next_refresh
-            engine.require_time()
-            if doubt := engine.reservoir.timing.doubt(engine.reservoir.names, engine.reservoir.rows):
-                warnings.warn(f'{doubt} Settle it with date_order="dmy" or "mdy"', stacklevel=3)
-
-    def _assess(self, x: Record) -> tuple[Records, Outcome | None]:
+    def _preview(self, x: Record) -> tuple[Records, Pass]:
         if (last := self._last) and _equal(last[0], x):
             return last[1], last[2]
         cells = flat(x)
         if not (last and _equal(last[0], cells)):
-            record, preview, self._last = from_flat(cells), self._engine.preview, None
-            last = self._last = cells, record, preview.outcome(record) if preview else None
+            record, self._last = from_flat(cells), None
+            last = self._last = cells, record, self._engine.preview(self._key, record, self._workspace)
         return last[1], last[2]
+
+    def _reported(self, x: Record) -> Pass | None:
+        """None during the warm-up."""
+        rules, self._last = rules_of(self._engine.settings, with_bands=True), None
+        scored = self._engine.preview(self._key, from_flat(flat(x)), self._workspace, rules)
+        return None if math.isnan(scored.outcomes["score"].item()) else scored
+
+    def _learned(self) -> None:
+        if self._key.judged != self._checked:
+            self._checked = self._key.judged
+            self._engine.require_time(self._key)
+            if doubt := self._key.doubt:
+                warnings.warn(f'{doubt} Settle it with date_order="dmy" or "mdy"', stacklevel=3)
 
     def __getstate__(self) -> dict[str, Any]:
         """The parameters and the versioned state, so that a pickle does not depend on our private classes."""
-        return {"parameters": self._get_params(), "state": state.dump_engines({"": self._engine}, {})}
+        return {"parameters": self._get_params(), "state": state.dump_part({"": self._key}, self._engine)}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         FoMoDetector.__init__(self, **pickled["parameters"])
-        self._engine = state.load_engines(pickled["state"], self._engine.settings)[""]
+        self._key = state.load_part(pickled["state"], self._engine)[""]
+
+
+def _by_feature(x: Record, by_name: dict[str, Any]) -> dict[Hashable, Any]:
+    features = {str(feature): feature for feature in x}
+    return {features.get(name, name): value for name, value in by_name.items()}
 
 
 def _equal(cells: Record, other: Record) -> bool:

@@ -1,11 +1,12 @@
 """All the evidence that the network is given, by name. A checkpoint records the VERSION that it was trained on.
 
-Version 1 is the table evidence alone: `Cell` and `Row`. Version 2 adds the time evidence, `Statistic`.
+Version 1 is the table evidence alone: `Cell` and `Row`. Version 2 adds the time evidence, `Statistic`, as far as
+`ANY_MATCH_DOZENS`. Version 3 has the rest of it, and places it against what earlier records had when they arrived.
 """
 
 from enum import IntEnum, auto
 
-VERSION = 2
+VERSION = 3
 # Columns predict each other within blocks of this many, so that cost stays linear in the column count.
 BLOCK = 128
 # A constant column has no spread to measure by, so a change is measured against this share of its value.
@@ -110,6 +111,11 @@ class Statistic(Slots):
     # The same among all earlier records, faults and the very latest included.
     ANY_MATCH_FEW = auto()
     ANY_MATCH_DOZENS = auto()
+    # The record's Mahalanobis distance. It too is the same for a row's cells.
+    MAHALANOBIS = auto()
+    MAHALANOBIS_8 = auto()
+    # The logit of the table layers, where they run. Admission reads it, and the time layer does not.
+    TABLE_LOGIT = auto()
 
 
 class Trait(Slots):
@@ -122,7 +128,7 @@ class Trait(Slots):
     DRIFT = auto()  # from the older half of the context to the newer
     LATE_DRIFT = auto()  # of the last eighth
     WANDER = auto()  # how much further it may go than it has been
-    MEMORY = auto()  # how alike it is from one sampled record to the next
+    MEMORY = auto()  # how little of its spread lies within a pane
     ROWS = auto()
     COLUMNS = auto()
 
@@ -140,6 +146,17 @@ ONLY_HIGH = [
 # These grow by themselves as a column wanders away from where it has been, however steady they were in the context.
 LEVEL_BOUND = list(Statistic)[Statistic.ANALOGUE_ERROR : Statistic.CONTEXT_MATCH_1]
 
+# The others are in the units of their column.
+UNITLESS = [
+    Statistic.LOCAL_LEVEL,
+    Statistic.LOCAL_LEVEL_4,
+    Statistic.STUCK,
+    Statistic.LOCAL_ERROR,
+    Statistic.LOCAL_MISS_8,
+    *list(Statistic)[Statistic.CONTEXT_MATCH_1 :],
+]
 # Compiled code cannot take the length of an enum.
 CELL_EVIDENCE, ROW_EVIDENCE, STATISTICS = len(Cell), len(Row), len(Statistic)
-TIME_EVIDENCE = 2 * STATISTICS
+TRAITS = len(Trait)
+# How many of the statistics the time layer reads, by the version that it was trained on.
+STATISTICS_READ = {2: Statistic.ANY_MATCH_DOZENS + 1, 3: Statistic.MAHALANOBIS_8 + 1}

@@ -12,8 +12,8 @@ from fomostream.frames import as_frame, from_table
 from fomostream.schema.cells import Records, encode_numbers
 from fomostream.settings import NONE, Settings
 from fomostream.state import streams as state
-from fomostream.stream.calibration import softplus
 from fomostream.stream.engine import Engine
+from fomostream.stream.step import logit_at
 from fomostream.stream.verdicts import NORMAL, OUTLIER, UNKNOWN
 
 if TYPE_CHECKING:
@@ -85,18 +85,19 @@ class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
         if np.count_nonzero(labels != OUTLIER) < 2:
             raise InputError("at least 2 rows must not be labelled as outliers")
         self._engine = engine = Engine(self._settings())
+        self._key = key = engine.new_key()
         # Shuffled, since the engine keeps and calibrates on the latest rows.
         order = np.random.default_rng(self.seed).permutation(len(labels))
         judged = order[labels[order] != UNKNOWN]
-        engine.take_verdicts(records.take(judged), labels[judged] == OUTLIER)
-        engine.start_from(records.take(order[labels[order] != OUTLIER][-self.context_size :]))
+        engine.take_verdicts(key, records.take(judged), labels[judged] == OUTLIER)
+        engine.start_from(key, records.take(order[labels[order] != OUTLIER][-self.context_size :]))
         self._set_offset()
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The negated outlier score: lower is more abnormal. A row of the context is not its own neighbour."""
         check_is_fitted(self)
-        return -self._engine.scores(self._records(X, reset=False))
+        return -self._engine.scores(self._key, self._records(X, reset=False))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Negative for outliers."""
@@ -108,8 +109,8 @@ class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
 
     def _set_offset(self) -> None:
         # With no value in any column, every row scores 0, and none is an outlier.
-        baseline = self._engine.baseline
-        self.offset_ = -float(softplus(baseline.calibration.logit_at(self.alpha) if baseline else 0))
+        key = self._engine.ready(self._key)
+        self.offset_ = -float(np.logaddexp(0, logit_at(key.block.address, float(self.alpha)) if key.schema.used else 0))
 
     def _records(self, X: Any, reset: bool, **checks: Any) -> Records:
         if nw.dependencies.is_into_dataframe(X):
@@ -136,12 +137,13 @@ class FoMoOutlierDetector(OutlierMixin, BaseEstimator):
         """With the versioned state for the engine, so that a pickle does not depend on our private classes."""
         pickled = dict(super().__getstate__())
         if "_engine" in pickled:
-            pickled["_engine"] = state.dump_engines({"": self._engine}, {})
+            pickled["_engine"] = state.dump_part({"": pickled.pop("_key")}, self._engine)
         return pickled
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         super().__setstate__(pickled)
         if "_engine" in pickled:
-            self._engine = state.load_engines(pickled["_engine"], self._settings())[""]
+            self._engine = Engine(self._settings())
+            self._key = state.load_part(pickled["_engine"], self._engine)[""]
             # The scores of a newer model need an offset of their own.
             self._set_offset()

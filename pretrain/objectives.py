@@ -50,8 +50,8 @@ class Streams:
         return model.time
 
     def loss(self, model: RouterPFN, batch: StreamBatch, training: Training) -> Tensor:
-        gates = model.time.encode(batch.traits, batch.table_traits)
-        logits = model.time(batch.evidence, batch.table_logits, gates)
+        gates = model.time.encode(batch.traits)
+        logits = model.time(batch.evidence, gates)
         shares = logits.new_tensor(SHARES)
         normal, faulty = logits.tensor_split([len(shares)], dim=1)
         # Both count false alarms by their logarithm, as precision does, so that no hopeless task can outweigh the rest.
@@ -62,7 +62,7 @@ class Streams:
         return torch.lerp(level, ranking, training.ranking) + training.evenness * uneven
 
     def auroc(self, model: RouterPFN, batch: StreamBatch) -> float:
-        logits = model.time(batch.evidence, batch.table_logits, model.time.encode(batch.traits, batch.table_traits))
+        logits = model.time(batch.evidence, model.time.encode(batch.traits))
         return (1 + (_margins(logits, len(SHARES)).sign() @ logits.new_tensor(SHARES)).mean().item()) / 2
 
 

@@ -14,6 +14,7 @@ from fomostream.frames import from_table
 from fomostream.io.reasons import reason
 from fomostream.schema.cells import encode_numbers
 from fomostream.settings import Settings
+from fomostream.stream.batches import process
 from fomostream.stream.engine import Engine
 
 # Written by released commits. Never write them again.
@@ -22,13 +23,24 @@ FOMOSTREAM = [sys.executable, "-m", "fomostream"]
 MONDAY, HOUR, DAY = pd.Timestamp("2025-02-03"), 3600, 86400
 
 
+class Stream:
+    """One key, and an engine to take it through its records."""
+
+    def __init__(self, settings=None, known_good=None):
+        self.engine = Engine(settings or Settings())
+        self.key = self.engine.new_key(known_good)
+
+    def process(self, records, verdicts=None):
+        return process(self.engine, self.key, records, verdicts)
+
+
 def records(values):
     values = np.reshape(values, (len(values), -1))
     return encode_numbers([f"c{index}" for index in range(values.shape[1])], values)
 
 
 def stream(values, **settings):
-    return Engine(Settings(**settings)).process(records(values))
+    return Stream(Settings(**settings)).process(records(values))
 
 
 def flags(values, **settings):
@@ -41,7 +53,7 @@ def times(seconds):
 
 def timed(seconds, settings=None, **columns):
     """The results for columns that are stamped with these seconds since a Monday began."""
-    return Engine(Settings(**settings or {})).process(from_table(pd.DataFrame({"time": times(seconds), **columns})))
+    return Stream(Settings(**settings or {})).process(from_table(pd.DataFrame({"time": times(seconds), **columns})))
 
 
 def office(seconds):

@@ -9,8 +9,7 @@ from river import anomaly, base, checks, datasets, preprocessing
 
 import fomostream
 from fomostream import FoMoDetector
-from fomostream.stream import steady
-from fomostream.stream.preview import Preview
+from fomostream.stream.engine import Engine
 from tests.helpers import as_csv, autoregressive
 
 
@@ -65,9 +64,9 @@ def test_scoring_and_explaining_do_not_learn(rng):
 
 
 def test_score_then_learn_costs_one_inference_unless_the_record_changed(rng, monkeypatch):
-    detector, calls, assess = FoMoDetector(), [], Preview.outcome
+    detector, calls, assess = FoMoDetector(), [], Engine.preview
     detector.learn_many(rng.normal(size=(300, 2)))
-    monkeypatch.setattr(Preview, "outcome", lambda self, record: calls.append(record) or assess(self, record))
+    monkeypatch.setattr(Engine, "preview", lambda *given: calls.append(given) or assess(*given))
     x = {0: 0.1, 1: float("nan")}
     detector.score_one(x)
     detector.learn_one(x)
@@ -129,19 +128,17 @@ def test_a_bad_parameter_is_named(bad):
         FoMoDetector(**bad)
 
 
-def test_a_record_alone_scores_as_in_a_batch_through_drafts_and_questions(rng):
-    frame = pd.DataFrame(rng.normal(size=(13_000, 3)), columns=list("abc")).assign(time=1.7e9 + np.arange(13_000))
-    frame["mode"] = rng.choice(["idle", "busy"], 13_000)
+def test_a_record_alone_scores_as_in_a_batch_through_reviews_and_questions(rng):
+    frame = pd.DataFrame(rng.normal(size=(8000, 3)), columns=list("abc")).assign(time=1.7e9 + np.arange(8000))
+    frame["mode"] = rng.choice(["idle", "busy"], 8000)
     frame.loc[3000, "a"], frame.loc[3500, "b"], frame.loc[7700, "mode"] = np.nan, -1e200, "new"
-    detector, scores, served = FoMoDetector(), [], set()
+    detector, scores = FoMoDetector(), []
     for index, x in enumerate(frame.to_dict("records")):
         if index % 97 == 0:
             detector.score_one(x | {"a": 50})
             detector.score_many(frame[:3000]) if index == 4850 else detector.explain_one(x)
         scores.append(detector.score_one(x))
         detector.learn_one(x)
-        served.add(detector._engine.reservoir.served - detector._engine.reservoir.fitted)
-    assert max(served) >= steady.LEAD
     assert scores == fomostream.score(frame)["score"].fillna(0).tolist()
 
 
@@ -157,9 +154,8 @@ def test_a_detector_is_whole_after_an_interrupt(rng, monkeypatch):
         raise KeyboardInterrupt
 
     (first, second), detectors = rng.normal(size=(2, 300, 2)), [FoMoDetector(), FoMoDetector()]
-    for detector in detectors:
-        detector.learn_many(first)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("fomostream.stream.rounds.Rounds._fill", interrupt)
-        detectors[0].learn_many(second)
+        patch.setattr("fomostream.stream.review._schedule", interrupt)
+        detectors[0].learn_many(first)
+    detectors[1].learn_many(first[:256])
     np.testing.assert_array_equal(*(detector.score_many(second) for detector in detectors))

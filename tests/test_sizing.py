@@ -11,9 +11,8 @@ import pytest
 import yaml
 
 from fomostream.frames import from_table
+from fomostream.preload import preload_kernels
 from fomostream.settings import Settings
-from fomostream.stream.engine import Engine
-from fomostream.stream.preload import preload_kernels
 
 ROOT = Path(__file__).parent.parent
 FORMULA = re.search(
@@ -29,7 +28,7 @@ def test_a_full_key_takes_about_what_the_docs_say(rng, monkeypatch, columns, swi
     values = rng.normal(size=(len(beats), columns)) + swing * np.sin(beats[:, None] * np.pi / 144)
     records = from_table(pd.DataFrame(values).assign(time=1.7e9 + 300 * beats))
     preload_kernels(Settings())
-    (engine := Engine(Settings())).process(records.take(slice(9000)))
+    (engine := Stream(Settings())).process(records.take(slice(9000)))
     tracemalloc.start()
     try:
         engine.process(records.take(slice(9000, None)))

@@ -41,10 +41,10 @@ def demo(output: Path) -> None:
 def _tried(title: str, note: str, file: Path, routing: Routing, warmup: int, folder: str) -> "Section":
     from fomostream.io.csv_layout import CsvOptions
     from fomostream.io.source import TextSource
+    from fomostream.keyed import Streams
+    from fomostream.preload import share_compilation
     from fomostream.report.backtest import Backtest
     from fomostream.report.page import Section, describe
-    from fomostream.stream.keyed import Streams
-    from fomostream.stream.preload import share_compilation
 
     share_compilation()
     click.echo(f"\n{title}\n{click.wrap_text(note, 100)}\n")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from fomostream.io.csv_layout import CsvOptions
     from fomostream.io.http import Endpoint
     from fomostream.io.kafka.cluster import Cluster
-    from fomostream.stream.keyed import Streams
+    from fomostream.keyed import Streams
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
@@ -113,9 +113,9 @@ def csv_options_of(options: dict[str, Any]) -> "CsvOptions":
 def streams_of(options: dict[str, Any], settings: Settings) -> Callable[[], "Streams"]:
     """A way to make blank ones. Call it before any input is taken, so that a bad model or device costs no record."""
     from fomostream.io.source import read_known_good
+    from fomostream.keyed import Streams
     from fomostream.model.scorer import load_model
-    from fomostream.stream.keyed import Streams
-    from fomostream.stream.preload import share_compilation
+    from fomostream.preload import share_compilation
 
     share_compilation()
     load_model(settings.model, settings.device)

@@ -68,6 +68,6 @@ def run(file: str, **options: Any) -> None:
 
             state = options["state"] and stack.enter_context(StateFolder(options["state"], new_streams))
             streams = state.streams if state else new_streams()
-            sink = stack.enter_context(open_sink(options["output"], resumed=bool(streams.engines)))
+            sink = stack.enter_context(open_sink(options["output"], resumed=bool(streams.keys)))
             Pipe(streams, tally, state, deliver).run(stack.enter_context(source_of(file, options, follow=True)), sink)
     log.info(tally.summary())

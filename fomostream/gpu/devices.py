@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -132,9 +133,10 @@ def open_device(name: str) -> Iterator[Device]:
 
 @lru_cache(maxsize=8)
 def load_network(checkpoint: Checkpoint, device: str) -> RouterPFN:
+    """Its table layers."""
     with torch.device("meta"):
-        network = RouterPFN(checkpoint.architecture)
-    weights = {name: torch.tensor(array, device=device) for name, array in checkpoint.weights.items()}
+        network = RouterPFN(replace(checkpoint.architecture, time_width=0))
+    weights = {name: torch.tensor(checkpoint.weights[name], device=device) for name in network.state_dict()}
     network.load_state_dict(weights, assign=True)
     return network.eval()
 

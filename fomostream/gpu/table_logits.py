@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fomostream.compiled.pinned import alone
 from fomostream.gpu.devices import Device, Launch, load_network
 from fomostream.gpu.passes import SMALLEST_CONTEXT, Cost, padded_size, plan, runs
 from fomostream.gpu.resident import Resident
@@ -28,10 +27,8 @@ class _Table(NamedTuple):
     quantiles: QuantileInput | None  # for the linear embedding
 
 
-def table_logits(
-    device: Device, scorers: Sequence[Scorer], owners: np.ndarray, rows: np.ndarray, own: np.ndarray | None = None
-) -> np.ndarray:
-    """With no `own`, the rows are new, unless they are copies."""
+def table_logits(device: Device, scorers: Sequence[Scorer], owners: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`owners` has the scorer of each row. A copy of a context row is not its own neighbour."""
     network, logits = load_network(scorers[0].model.checkpoint, device.name), np.empty(len(rows))
     for scorer in scorers:
         if device.name not in scorer.in_torch:
@@ -39,7 +36,7 @@ def table_logits(
     tables: list[_Table] = [scorer.in_torch[device.name] for scorer in scorers]
     each = []
     for key, run in runs(owners):
-        theirs = copied(scorers[key].originals, rows[run]) if own is None else own[run]
+        theirs = copied(scorers[key].originals, rows[run])
         if quantiles := tables[key].quantiles:
             each.append(
                 (quantiles(rows[run]), place(scorers[key].geometry.marginals, rows[run], theirs, False)[1].beyond)
@@ -73,7 +70,7 @@ def _encode(device: Device, network: RouterPFN, scorer: Scorer) -> _Table:
         per_row += 16 * size + (400 + 12 * shape.column_width) * d
         geometry = Geometries(*(device.upload(array[None]) for array in padded_geometry(scorer.geometry, size)))
         sample, parts = scorer.geometry.neighbourhood.sample, []
-        for _, at, real in plan(alone(len(sample)), [Cost(None, 0, per_row)]):
+        for _, at, real in plan(np.zeros(len(sample), int), [Cost(None, 0, per_row)]):
             own = sample[at[real]][None]
             parts.append(describe(geometry, device.upload(scorer.context[own]), device.upload(own))[:3])
         columns, rows, beyond = (torch.cat(each, 1) for each in zip(*parts, strict=True))

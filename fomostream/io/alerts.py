@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fomostream.paging.incident import Incident, Line
+from fomostream.incident import Incident, Line
 
 MOST_SERIES = 200
 # However short, an incident is shown for this many scrapes and seconds. That outlasts Alertmanager's usual group_wait.

@@ -11,7 +11,6 @@ from fomostream.errors import InputError
 from fomostream.io import decimals
 from fomostream.io.csv_layout import SAMPLE_LINES, Layout
 from fomostream.io.csv_rows import RowSplitter
-from fomostream.io.dialect import Dialect
 from fomostream.io.digits import P_VALUE_DIGITS, SCORE_DIGITS, spell, spell_bands
 from fomostream.io.fields import ADDED, Parsed, band_fields, free_prefix
 from fomostream.io.lines import decode, encode
@@ -20,6 +19,7 @@ from fomostream.io.totals import Totals
 from fomostream.schema import cells as cell_encoding
 from fomostream.schema.keys import key_columns, read_keys
 from fomostream.schema.roles import listing
+from fomostream.state.dialect import Dialect
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from fomostream.errors import InputError
 from fomostream.io.csv_sample import Kind, Row, read_rows
 from fomostream.io.csv_table import HEADER_ROWS, Table, find_table, shares_names
-from fomostream.io.dialect import Dialect
 from fomostream.schema.cells import MAX_COLUMNS
+from fomostream.state.dialect import Dialect
 
 # Earlier ones win a tie: a comma is the likeliest to be inside the cells of another's file.
 DELIMITERS = "\t;|,"

@@ -8,8 +8,8 @@ from fomostream.errors import InputError
 from fomostream.io.comments import COMMENT, MARKS, is_comment, is_prose, prose_cells
 from fomostream.io.csv_layout import Layout
 from fomostream.io.csv_sample import Row
-from fomostream.io.dialect import Dialect
 from fomostream.io.lines import Fragment, decode
+from fomostream.state.dialect import Dialect
 
 # A quote that is still open after this many lines is taken for a stray one.
 MAX_RECORD_LINES = 100

@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from fomostream.incident import Line, partition_of
 from fomostream.io.appending import open_to_append
 from fomostream.io.reasons import rounded
 from fomostream.io.sink import write_all
-from fomostream.paging.incident import Line, partition_of
 from fomostream.schema.keys import key_parts
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results

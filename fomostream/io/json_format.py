@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 
 from fomostream.errors import InputError
-from fomostream.io.dialect import Dialect
 from fomostream.io.digits import spell_bands
 from fomostream.io.fields import ADDED, Parsed, band_fields, free_prefix
 from fomostream.io.lines import Fragment
 from fomostream.io.reasons import reason
 from fomostream.schema.cells import MAX_COLUMNS, MAX_DEPTH, encode, encode_mappings, flatten
 from fomostream.schema.keys import key_columns, read_keys
+from fomostream.state.dialect import Dialect
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from fomostream.errors import InputError
+from fomostream.keyed import Streams
 from fomostream.schema.cells import is_number
 from fomostream.schema.keys import key_columns
 from fomostream.schema.roles import is_listed, listing
 from fomostream.settings import KAFKA_TIME, NONE
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class NameCheck:
         self.records = 0
         self.done = False
         # Saved state has the same settings, so a field that is rare in JSON has had its chance.
-        self._resumed = bool(streams.engines)
+        self._resumed = bool(streams.keys)
         self._keyed = self._resumed
         self._context, self._numeric = set() if self._resumed else streams.known_names(), set[str]()
         self._timed = self._resumed or not (streams.settings.durations or streams.settings.time not in (None, NONE))

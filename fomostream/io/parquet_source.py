@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fomostream.errors import InputError
-from fomostream.io.dialect import Dialect
 from fomostream.io.fields import Parsed
 from fomostream.io.protocols import Format, Source
 from fomostream.io.sink import names_json
 from fomostream.io.table_format import TableFormat
+from fomostream.state.dialect import Dialect
 
 # In one batch.
 MOST_CELLS, MOST_ROWS, MOST_BYTES = 2**19, 2**15, 2**23

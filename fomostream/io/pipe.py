@@ -8,7 +8,6 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fomostream.errors import InputError
-from fomostream.io.dialect import Dialect
 from fomostream.io.fields import Parsed
 from fomostream.io.incident_lines import Deliver
 from fomostream.io.json_format import JsonFormat
@@ -16,11 +15,12 @@ from fomostream.io.names import NameCheck
 from fomostream.io.protocols import Format, Sink, Source
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.tally import Tally
+from fomostream.keyed import Streams
 from fomostream.settings import show_span
+from fomostream.state.dialect import Dialect
 from fomostream.state.folder import StateFolder
 from fomostream.state.inbox import waiting_verdicts
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
 from fomostream.stream.results import Results
 
 log = logging.getLogger(__name__)
@@ -108,12 +108,11 @@ class Pipe:
             self.state.note(batch, results.lines)
 
     def _stage(self) -> str:
-        engine = self.streams.engines.get("")
-        if engine is None or self.tally.records["scored"] or not engine.warming:
+        key, warmup = self.streams.keys.get(""), self.streams.settings.warmup
+        if key is None or self.tally.records["scored"] or key.is_warm:
             return f"{self.tally.records['scored']:,} scored, {self.tally.outliers:,} flagged"
-        if engine.reservoir.timing.warming or engine.reservoir.fitted:
-            return f"warm-up {self.tally.records['warmup']:,}"
-        return f"warm-up {engine.reservoir.size:,}/{engine.reservoir.next_refresh:,}"
+        records = int(key.block.head["records"])
+        return f"warm-up {records:,}" + ("" if isinstance(warmup, timedelta) or records > warmup else f"/{warmup:,}")
 
     def _save(self) -> None:
         if self.state and self._undelivered:

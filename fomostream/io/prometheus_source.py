@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from fomostream.errors import InputError
-from fomostream.io.dialect import Dialect
 from fomostream.io.fields import Parsed
 from fomostream.io.http import Endpoint, Unavailable
 from fomostream.io.lines import PATIENCE_SECONDS
@@ -19,6 +18,7 @@ from fomostream.io.protocols import Format, Source
 from fomostream.io.sink import names_json
 from fomostream.io.table_format import TableFormat
 from fomostream.settings import show_span
+from fomostream.state.dialect import Dialect
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Set
 from typing import Protocol
 
-from fomostream.io.dialect import Dialect
 from fomostream.io.fields import Parsed
+from fomostream.state.dialect import Dialect
 from fomostream.stream.results import Results
 
 

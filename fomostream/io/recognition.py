@@ -7,9 +7,9 @@ from collections.abc import Set
 from fomostream.errors import InputError
 from fomostream.io.csv_format import CsvFormat
 from fomostream.io.csv_layout import DELIMITERS, HEAD_LINES, CsvOptions, find_layout, resumed_layout
-from fomostream.io.dialect import Dialect
 from fomostream.io.json_format import JsonFormat
 from fomostream.io.lines import Fragment, decode
+from fomostream.state.dialect import Dialect
 
 # A control character follows, which it would not if this were a column's name.
 PARQUET_MARK = re.compile(rb"PAR1[^\t\n\r -\xff]")

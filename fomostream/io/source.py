@@ -10,13 +10,13 @@ import numpy as np
 
 from fomostream.errors import InputError
 from fomostream.io.csv_layout import CsvOptions
-from fomostream.io.dialect import Dialect
 from fomostream.io.fields import Parsed
 from fomostream.io.lines import LineReader
 from fomostream.io.protocols import Format, Source
 from fomostream.io.recognition import PARQUET_MARK, recognise
 from fomostream.schema.cells import Records
 from fomostream.schema.keys import key_columns
+from fomostream.state.dialect import Dialect
 from fomostream.stream.batch import Batch
 
 

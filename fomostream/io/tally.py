@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fomostream.incident import Kind
 from fomostream.io.alerts import Alerts
-from fomostream.paging.incident import Kind
-from fomostream.stream.keyed import Streams
-from fomostream.stream.reservoir import Status
+from fomostream.keyed import Streams
 from fomostream.stream.results import Results
 
 # Looking at every key takes a while, so gauges are read at most this often.
@@ -91,10 +90,10 @@ class Tally:
         # A worker that has lost its broker knows nothing new, and its alerts go on.
         if self.ready:
             self.alerts.set_open(incident for each in streams for incident in each.pager.ledger.open.values())
-        engines = [engine for each in streams for engine in each.engines.values()]
-        fills = [engine.context_rows / engine.settings.context_size for engine in engines]
-        self.keys, self.warming_keys, self.context_fill = len(engines), fills.count(0), sum(fills) / max(len(fills), 1)
-        self.quarantined = sum(len(engine.reservoir.where(Status.QUARANTINED)) for engine in engines)
+        keys = [key for each in streams for key in each.keys.values()]
+        fills = [key.context_rows / each.settings.context_size for each in streams for key in each.keys.values()]
+        self.keys, self.warming_keys, self.context_fill = len(keys), fills.count(0), sum(fills) / max(len(fills), 1)
+        self.quarantined = sum(int(key.block.head["episode"]["held"]) for key in keys)
         self._gauged = now + 100 * (time.monotonic() - now)
 
     def summary(self) -> str:

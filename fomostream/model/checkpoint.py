@@ -50,6 +50,7 @@ class Checkpoint:
     weights: dict[str, np.ndarray]
     recipe: dict[str, Any]
     fingerprint: str
+    evidence: int  # the version that its time layer was trained on
 
 
 def save_checkpoint(path: Path, architecture: Architecture, weights: dict[str, np.ndarray], **notes: Any) -> None:
@@ -77,4 +78,5 @@ def load_checkpoint(path: Path) -> Checkpoint:
         weights,
         header.get("recipe", {}),
         hashlib.sha256(path.read_bytes()).hexdigest()[:12],
+        header.get("evidence", 1),
     )

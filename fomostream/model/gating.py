@@ -12,21 +12,19 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
-from fomostream.evidence import STATISTICS, TIME_EVIDENCE, Trait
+from fomostream.evidence import STATISTICS_READ, VERSION, Trait
 from fomostream.model.attention import RouterLayer
 from fomostream.model.checkpoint import Architecture
-from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING, GATE_RANGE, TABLE_TRAITS
+from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING, GATE_RANGE
 
 
 class Gates(NamedTuple):
     """What the time layer makes of a context."""
 
     cells: Tensor  # (b, 1, d, 2 K)
-    pooling: Tensor  # (b, 1, 6)
+    pooling: Tensor  # (b, 1, 3)
     bias: Tensor  # (b, 1)
-    table_median: Tensor  # (b, 1)
 
 
 class TimeLayer(nn.Module):
@@ -34,47 +32,36 @@ class TimeLayer(nn.Module):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        width, units = architecture.time_width, architecture.time_units
-        self.statistics = nn.Parameter(torch.randn(STATISTICS, width) / 2)
+        width, units, statistics = architecture.time_width, architecture.time_units, STATISTICS_READ[VERSION]
+        self.statistics = nn.Parameter(torch.randn(statistics, width) / 2)
         self.trait = nn.Linear(len(Trait), width)
         self.layer = RouterLayer(replace(architecture, width=width, hidden=width, routers=architecture.time_routers))
         self.gate = nn.Linear(width, 2)
-        self.stream = nn.Linear(2 * width + TABLE_TRAITS, len(EVEN_POOLING) + 1)
-        self.direct = nn.Parameter(torch.zeros(TIME_EVIDENCE))
-        self.mix = nn.Parameter(1.5 * torch.randn(TIME_EVIDENCE, units))
+        self.stream = nn.Linear(2 * width, len(EVEN_POOLING) + 1)
+        self.direct = nn.Parameter(torch.zeros(2 * statistics))
+        self.mix = nn.Parameter(1.5 * torch.randn(2 * statistics, units))
         self.knee, self.gain = nn.Parameter(3 * torch.rand(units)), nn.Parameter(torch.full((units,), -1.0))
         for weights in (*self.gate.parameters(), *self.stream.parameters()):
             nn.init.zeros_(weights)
 
-    def encode(self, traits: Tensor, table_traits: Tensor) -> Gates:
-        """From traits (b, d, K, traits) and (b, TABLE_TRAITS)."""
+    def encode(self, traits: Tensor) -> Gates:
+        """From traits (b, d, K, traits)."""
         tokens = (self.statistics + self.trait(traits)).flatten(0, 1)  # (b d, K, width)
         memory = self.layer.summarise(tokens) if self.layer.queries_read == "routers" else None
         tokens = self.layer(tokens, memory).unflatten(0, traits.shape[:2])  # (b, d, K, width)
         cells = _factor(self.gate(tokens)).mT.flatten(2)  # (b, d, 2 K)
         columns = tokens.mean(2)  # (b, d, width)
-        stream = self.stream(torch.cat([columns.mean(1), columns.amax(1), table_traits / 4], -1))
+        stream = self.stream(torch.cat([columns.mean(1), columns.amax(1)], -1))
         pooling = _factor(stream[:, 1:]) * stream.new_tensor(EVEN_POOLING)
-        return Gates(cells[:, None], pooling[:, None], EVEN_BIAS + 4 * stream[:, :1], table_traits[:, :1])
+        return Gates(cells[:, None], pooling[:, None], EVEN_BIAS + 4 * stream[:, :1])
 
-    def forward(self, evidence: Tensor, table_logits: Tensor, gates: Gates) -> Tensor:
-        """Logits (b, r), from evidence (b, r, d, 2 K) and table logits (b, r)."""
+    def forward(self, evidence: Tensor, gates: Gates) -> Tensor:
+        """Logits (b, r), from evidence (b, r, d, 2 K)."""
         gated = evidence * gates.cells
         units = _step(3 * gated @ self.mix.softmax(0) - self.knee) - _step(-self.knee)  # (b, r, d, u)
         cells = gated @ self.direct.softmax(0) + units @ self.gain.exp() / len(self.gain)  # (b, r, d)
-        return _pool(cells, table_logits, gates)
-
-
-def even_mix(evidence: Tensor, table_logits: Tensor, gates: Gates) -> Tensor:
-    """What stands for the time layer in a checkpoint that has none."""
-    return _pool(evidence.mean(-1), table_logits, gates)
-
-
-def _pool(cells: Tensor, table_logits: Tensor, gates: Gates) -> Tensor:
-    table = table_logits - gates.table_median
-    norm = (cells.relu().square().sum(2) + 1e-6).sqrt()
-    pooled = [cells.amax(2), cells.mean(2), norm, table, softplus(table - 4), softplus(table - 2).log1p()]
-    return (torch.stack(pooled, -1) * gates.pooling).sum(-1) + gates.bias
+        pooled = [cells.amax(2), cells.mean(2), (cells.relu().square().sum(2) + 1e-6).sqrt()]
+        return (torch.stack(pooled, -1) * gates.pooling).sum(-1) + gates.bias
 
 
 def _factor(raw: Tensor) -> Tensor:

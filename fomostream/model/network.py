@@ -1,5 +1,5 @@
 """The router PFN. Its table layers turn a row's table evidence into a logit. Where rows have an order, its time layer
-weighs that logit together with the time evidence.
+turns the time evidence into another.
 
 Shapes: b tasks, r rows.
 """

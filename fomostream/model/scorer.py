@@ -3,23 +3,21 @@
 import ctypes
 import logging
 import sys
-from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fomostream.compiled.pinned import alone, joined, pin
-from fomostream.compiled.threads import ROWS_PER_THREAD, THREADS, in_parts, single_threaded_blas
+from fomostream.compiled.threads import THREADS, in_parts, single_threaded_blas
 from fomostream.errors import InputError
 from fomostream.model.checkpoint import DEFAULT_CHECKPOINT, Checkpoint, load_checkpoint
 from fomostream.model.geometry import column_traits, fit_geometry
 from fomostream.model.kernels.copies import find_originals
 from fomostream.model.kernels.encoding import Encoder, can_compile
-from fomostream.model.kernels.gating import GateEncoder
 from fomostream.model.kernels.network import row_logits
 from fomostream.model.kernels.table_evidence import describe
+from fomostream.model.kernels.time_weights import TimeWeights
 from fomostream.model.layout import Evidence
 
 log = logging.getLogger(__name__)
@@ -28,14 +26,12 @@ log = logging.getLogger(__name__)
 # there, since torch needs milliseconds just to launch a batch's GPU kernels.
 GPU_WORK_PER_THREAD = 4e7
 
-_NEW = np.zeros(0, np.int64)
-
 
 class Model:
     """A checkpoint, ready to be conditioned on any number of contexts."""
 
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
-        self.checkpoint, self.gates = checkpoint, GateEncoder(checkpoint)
+        self.checkpoint, self.time_weights = checkpoint, TimeWeights(checkpoint).packed
         self.encoder = Encoder(checkpoint) if can_compile(checkpoint.architecture) else None
         if device == "cuda" and not has_cuda():
             raise InputError("the device is 'cuda', but torch finds no GPU here: use 'auto' or 'cpu'")
@@ -66,38 +62,20 @@ class Scorer:
         with single_threaded_blas():
             self.geometry = fit_geometry(self.context, gap, seed)
             if model.encoder:
-                self.network = pin(model.encoder.encode(self._sample_evidence(), column_traits(self.geometry)))
+                self.network = model.encoder.encode(self._sample_evidence(), column_traits(self.geometry))
         self.originals = find_originals(self.context)
-        self.pins = pin((self.geometry, self.originals))
         # What `fomostream.gpu` keeps of it on each device, from its first use there.
         self.in_torch: dict[str, Any] = {}
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        """A copy of a context row is not its own neighbour."""
-        return table_logits([self], alone(len(rows)), np.ascontiguousarray(rows, np.float64))
-
-    def member_logits(self, indices: np.ndarray) -> np.ndarray:
-        """What these context rows would have scored as new rows."""
-        return table_logits([self], alone(len(indices)), self.context[indices], indices)
+        """By the kernels, which need the model to have an encoder. A copy of a context row is not its own neighbour."""
+        fitted, rows = (self.geometry, self.originals, self.network), np.ascontiguousarray(rows, np.float64)
+        return np.concatenate(in_parts(lambda part: row_logits(*fitted, rows[part]), len(rows)))
 
     def _sample_evidence(self) -> Evidence:
         geometry, sample = self.geometry, self.geometry.neighbourhood.sample
         parts = in_parts(lambda part: describe(geometry, self.context[sample[part]], sample[part]), len(sample))
         return Evidence(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def table_logits(scorers: Sequence[Scorer], owners: np.ndarray, rows: np.ndarray, own: np.ndarray = _NEW) -> np.ndarray:
-    """On the CPU, of rows of contexts that share a model and a width. `own` is their index there, for members."""
-    if scorers[0].model.encoder is None:
-        from fomostream.gpu.devices import open_device
-        from fomostream.gpu.table_logits import table_logits as in_torch
-
-        with open_device("cpu") as device:
-            return in_torch(device, scorers, owners, rows, own if len(own) else None)
-    pins = joined([each.pins for each in scorers]), joined([each.network for each in scorers])
-    if len(rows) < 2 * ROWS_PER_THREAD:
-        return row_logits(*pins, owners, rows, own)
-    return np.concatenate(in_parts(lambda part: row_logits(*pins, owners[part], rows[part], own[part]), len(rows)))
 
 
 def load_model(path: str | Path | None = None, device: str = "auto") -> Model:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fomostream.paging.incident import Incident, Kind, Line, Resolution
+from fomostream.incident import Incident, Kind, Line, Resolution
 
 # A verdict can be given on this many closed incidents.
 REMEMBERED = 1000

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.paging.incident import Incident, Kind, Resolution, incident_id
+from fomostream.incident import Incident, Kind, Resolution, incident_id
 from fomostream.paging.ledger import Ledger
 from fomostream.paging.rules import Rules, direction
 from fomostream.schema.cells import LARGEST, Records

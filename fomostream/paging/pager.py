@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fomostream.paging.incident import Incident, Kind, Line, Resolution
+from fomostream.incident import Incident, Kind, Line, Resolution
 from fomostream.paging.ledger import Ledger
 from fomostream.paging.outliers import Scored, Watch
 from fomostream.paging.rules import Rules
@@ -52,7 +52,7 @@ class Pager:
         return stop, gone
 
     def follow_all(self, batch: Batch, results: Results) -> list[Line]:
-        """For a pager that only looks on, and so has no engines to forget."""
+        """For a pager that only looks on, and so has no keys to forget."""
         size, groups, start = len(results.scores), batch._replace(rejected=results.rejected).groups(), 0
         scored = Scored(batch.records, self.positions(size, batch.offsets), results)
         while start < size:

@@ -11,8 +11,8 @@ import numpy as np
 
 from fomostream.schema.roles import is_listed
 from fomostream.settings import Settings, read_direction, read_min_change
-from fomostream.stream.overrides import NOVEL_P_VALUE
 from fomostream.stream.results import Cause, Symptom
+from fomostream.stream.score import NOVEL_P_VALUE
 
 # For one false incident in N records, a record counts from a p-value of ONSET / N, and is enough alone at 1.2 / N.
 ONSET, SPAN = 25.0, 3.0
@@ -31,13 +31,15 @@ class Rules:
 
     def __init__(self, settings: Settings) -> None:
         self.every = settings.false_incident_every
+        rare = 0 if isinstance(self.every, timedelta) else max(ONSET / (self.every or DEFAULT_EVERY), LINGERING)
+        # Any record up to the first p-value can have weight, and none beyond the second.
+        self.rare, self.highest_p_value = rare or UNUSUAL, max(rare, UNUSUAL)
         self.directions = dict(map(read_direction, settings.direction))
         self.min_changes = dict(map(read_min_change, settings.min_change))
 
     def suspects(self, scores: np.ndarray, p_values: np.ndarray) -> np.ndarray:
         """The records that can have any weight. Only these need their causes."""
-        rare = UNUSUAL if isinstance(self.every, timedelta) else max(ONSET / (self.every or DEFAULT_EVERY), LINGERING)
-        return (p_values <= rare) | ((p_values <= UNUSUAL) & (scores > SEVERE))
+        return (p_values <= self.rare) | ((p_values <= UNUSUAL) & (scores > SEVERE))
 
     def weight(self, score: float, p_value: float, pace: float, is_open: bool) -> float:
         """`pace` is the key's seconds for each record."""

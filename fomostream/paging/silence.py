@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import numpy as np
 
+from fomostream.incident import Incident, Kind, Resolution, incident_id
 from fomostream.paging.beats import Beat, Fleet, News, listen
-from fomostream.paging.incident import Incident, Kind, Resolution, incident_id
 from fomostream.paging.ledger import Ledger
 from fomostream.paging.outliers import Scored
 

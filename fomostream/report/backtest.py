@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from fomostream.errors import InputError
+from fomostream.incident import Incident, Line
 from fomostream.io.incident_lines import Deliver, rfc_3339
 from fomostream.io.pipe import Pipe
 from fomostream.io.protocols import Source
 from fomostream.io.sink import TextSink
 from fomostream.io.tally import Tally
-from fomostream.paging.incident import Incident, Line
+from fomostream.keyed import Streams
 from fomostream.paging.pager import Pager
 from fomostream.report.faults import Faults
 from fomostream.report.survey import Survey
@@ -21,7 +22,6 @@ from fomostream.report.weeks import FIRST_MONDAY
 from fomostream.schema.stamps import WEEK
 from fomostream.settings import Span, show_span
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
 from fomostream.stream.results import Results
 
 # On either side of the default. Any other sensitivity gets a tenth of itself, and ten times.
@@ -60,7 +60,7 @@ class Backtest:
         ]
         self.trials = [Trial(every, Pager(settings)) for every, settings in others]
         self.trials.insert(1, Trial(own, streams.pager))
-        streams.suspects = self.trials[0].pager.rules.suspects
+        streams.suspects = self.trials[0].pager.rules
 
     def run(self, source: Source, scored: Path) -> Survey:
         with scored.open("wb") as sink:
@@ -70,10 +70,10 @@ class Backtest:
         for trial in self.trials:
             trial.latest |= {each.id: each for each in trial.pager.ledger.open.values()}
         # The report goes by the clock that the run has found.
-        timings = (engine.reservoir.timing for engine in self.streams.engines.values())
-        settings, timing = self.streams.settings, next((each for each in timings if each.column is not None), None)
-        if timing:
-            settings = replace(settings, time=timing.column, date_order="dmy" if timing.day_first else "mdy")
+        schemas = (key.schema for key in self.streams.keys.values())
+        settings, timed = self.streams.settings, next((each for each in schemas if each.time is not None), None)
+        if timed:
+            settings = replace(settings, time=timed.time, date_order="dmy" if timed.day_first else "mdy")
         return Survey(scored, settings, self.streams.routing.key, None, self.trials[1].latest.values())
 
     def table(self, survey: Survey) -> list[list[str]]:

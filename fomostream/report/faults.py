@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.paging.incident import Incident, Kind, Line
+from fomostream.incident import Incident, Kind, Line
 from fomostream.report.scored import as_read
 from fomostream.report.survey import Extent
 from fomostream.schema.cells import as_given, is_number, is_text

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import jinja2
 
 from fomostream.errors import InputError
+from fomostream.incident import Incident, Kind
 from fomostream.io.incident_lines import rfc_3339
 from fomostream.io.reasons import rounded
-from fomostream.paging.incident import Incident, Kind
 from fomostream.report.plot import NUMBERED, draw_incident, draw_overview
 from fomostream.report.survey import Survey
 from fomostream.report.traces import Trace, fill

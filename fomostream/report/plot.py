@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from fomostream.paging.incident import Incident, Kind
+from fomostream.incident import Incident, Kind
 from fomostream.report.survey import Survey
 from fomostream.report.traces import Trace
 from fomostream.schema.stamps import DAY

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from fomostream.errors import InputError
 from fomostream.io.csv_format import distinct
 from fomostream.io.csv_layout import DELIMITERS
 from fomostream.io.decimals import to_point
-from fomostream.io.fields import ADDED, PREFIX
+from fomostream.io.fields import ADDED, BAND_ENDINGS, PREFIX
 from fomostream.io.json_format import in_batches
 from fomostream.schema.cells import encode, flatten, unfolded
 from fomostream.schema.keys import key_columns, read_keys
@@ -89,9 +90,9 @@ def _read_csv(path: Path, head: str) -> Iterator[Chunk]:
         mark: next(csv.reader(io.StringIO(head), delimiter=mark, skipinitialspace=True), [])
         for mark in DELIMITERS + " :"
     }
-    delimiter = {_is_ours(header[-len(ADDED) :]): mark for mark, header in headers.items()}[True]
-    names = distinct([name.strip() for name in headers[delimiter][: -len(ADDED)]])
-    width = len(names) + len(ADDED)
+    starts = {mark: start for mark, header in headers.items() if (start := _start_of_ours(header)) is not None}
+    delimiter, start = starts.popitem()
+    names, width = distinct([name.strip() for name in headers[delimiter][:start]]), len(headers[delimiter])
     with pd.read_csv(
         path,
         sep=delimiter,
@@ -105,14 +106,18 @@ def _read_csv(path: Path, head: str) -> Iterator[Chunk]:
         chunksize=min(CHUNK_CELLS // width, CHUNK_HEADS * (head.count("\n") + 1)),
     ) as tables:
         for table in tables:
-            columns, fields = table.iloc[:, : len(names)], table.iloc[:, len(names) :]
+            columns, fields = table.iloc[:, : len(names)], table.iloc[:, start : start + len(ADDED)]
             yield Chunk(
                 columns.set_axis(names, axis=1), fields.set_axis(ADDED, axis=1), "," if delimiter == ";" else "."
             )
 
 
-def _is_ours(names: list[str]) -> bool:
-    return tuple(name.replace(PREFIX, "") for name in names) == ADDED
+def _start_of_ours(header: list[str]) -> int | None:
+    end = len(header)
+    while end and header[end - 1].endswith(BAND_ENDINGS):
+        end -= 1
+    is_ours = tuple(name.replace(PREFIX, "") for name in header[:end][-len(ADDED) :]) == ADDED
+    return end - len(ADDED) if is_ours else None
 
 
 def _read_json_lines(path: Path) -> Iterator[Chunk]:
@@ -130,6 +135,9 @@ def _split(line: bytes) -> tuple[dict[str, Any], list[Any]]:
     record, prefix = _load(line), ""
     while prefix + PREFIX + "is_outlier" in record:
         prefix += PREFIX
+    for name in takewhile((prefix + ADDED[-1]).__ne__, list(reversed(record))):
+        if name.endswith(BAND_ENDINGS):
+            del record[name]
     fields = [record.pop(prefix + name) for name in ADDED]
     if fields[0] == "rejected":
         return {}, fields

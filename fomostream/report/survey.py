@@ -9,18 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fomostream.incident import Incident, Kind
 from fomostream.io.reasons import read_reason
-from fomostream.paging.incident import Incident, Kind
 from fomostream.paging.pager import Pager
 from fomostream.report.scored import Chunk, as_read, read_scored
 from fomostream.report.weeks import Weeks
 from fomostream.schema.cells import MAX_COLUMNS, Records
 from fomostream.schema.clock import Clock
 from fomostream.schema.roles import JUDGED_ROWS
+from fomostream.schema.timing import find_time
 from fomostream.settings import Settings
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Measure, Results
-from fomostream.stream.timing import Timing
 
 KEPT_INCIDENTS = 2000
 # A silence ranks with an outlier of this score.
@@ -125,12 +125,11 @@ class Survey:
         return batch._replace(records=Records(tuple(blamed), chunk.cells(blamed), {})), results
 
     def _find_clock(self, chunk: Chunk, rows: np.ndarray) -> None:
-        names, timing = [name for name in chunk.columns if name != self.key][:MAX_COLUMNS], Timing()
-        cells = chunk.cells(names, rows)
-        timing.find_clock({name: index for index, name in enumerate(names)}, cells, self.settings)
-        if timing.column is not None:
-            self.time_column = timing.column
-            self.clock = timing.clock({timing.column: 0}, cells[:, [names.index(timing.column)]])
+        names = [name for name in chunk.columns if name != self.key][:MAX_COLUMNS]
+        sources = {name: index for index, name in enumerate(names)}
+        self.time_column, day_first = find_time(sources, chunk.cells(names, rows), self.settings)
+        if self.time_column is not None:
+            self.clock = Clock(0, self.settings.timezone, bool(day_first))
 
 
 def _as_read(incident: Incident) -> Incident:

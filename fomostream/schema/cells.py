@@ -9,6 +9,7 @@ import datetime
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,22 @@ def is_text(values: np.ndarray) -> np.ndarray:
     return values > stamps.UNDATED
 
 
+def in_columns(rows: np.ndarray, names: tuple[str, ...], wanted: tuple[str, ...]) -> np.ndarray:
+    """Rows of the columns `names`, as rows of the `wanted` ones. Those that they lack are missing."""
+    sources, lacking = _sources(names, wanted)
+    picked = rows.take(sources, axis=1) if names else np.empty((len(rows), len(wanted)))
+    if len(lacking):
+        picked[:, lacking] = np.nan
+    return picked
+
+
+@lru_cache(256)
+def _sources(names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    places = {name: place for place, name in enumerate(names)}
+    sources = np.array([places.get(name, -1) for name in wanted], np.int64)
+    return sources, np.flatnonzero(sources < 0)
+
+
 def run_lengths(marked: np.ndarray, before: int = 0) -> np.ndarray:
     """For each cell, how many marked ones in a row end with it. So many came `before` the first."""
     places = np.arange(len(marked))
@@ -63,10 +80,10 @@ def folded(numbers: np.ndarray) -> np.ndarray:
     return np.where(np.abs(numbers) > LARGEST, bits.view(np.float64), numbers)
 
 
-def unfolded(cells: np.ndarray, unit: np.ndarray | float = 1) -> np.ndarray:
+def unfolded(cells: np.ndarray, unit: np.ndarray | float = 1, most: float = LARGEST) -> np.ndarray:
     """The numbers among them in this `unit`, and clipped. Codes stay as they are."""
-    numbers = np.where((cells < -LARGEST) & (cells.view(np.int64) & 1 == 1), -cells, cells)
-    return np.where(is_number(cells), (np.nan_to_num(numbers) / unit).clip(-LARGEST, LARGEST), cells)
+    numbers = np.where(cells.view(np.int64) & 1 & (cells < -LARGEST), -cells, cells)
+    return np.where(present := is_number(cells), (np.where(present, numbers, 0) / unit).clip(-most, most), cells)
 
 
 def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Callable[[str], str] = str.strip) -> Records:
@@ -104,6 +121,8 @@ def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Calla
         values = try_array([str(cell) for cell in cells], inf=math.nan, on_fail=other)
     if np.count_nonzero(np.abs(values) > LARGEST) > len(codes):
         values = np.where(np.isin(values, codes), values, folded(values))
+    # One of Python's floats may be a signalling NaN.
+    values[np.isnan(values)] = math.nan
     for column, found in stamped.items():
         values[column::width] = found
     return Records(tuple(names), values.reshape(rows, width), labels)

@@ -1,14 +1,14 @@
 """Running totals: which columns they are, and their rates."""
 
+import math
 import re
-from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.compiled.compiler import in_place, inlined
-from fomostream.compiled.pinned import Pins
+from fomostream.block.layout import COUNTER, Record
+from fomostream.compiled.compiler import in_place, step
 from fomostream.schema.cells import LARGEST, is_number
+from fomostream.schema.clock import tick
 from fomostream.schema.roles import ID_NAME, TIME_NAME, are_even
 from fomostream.schema.stamps import HOUR
 
@@ -21,15 +21,6 @@ RESTART_SHARE, RESTART_GAINS = 0.01, 2
 
 _TOTAL_NAME = re.compile(r"(?i)[._ ]total$")
 _ROW_NAME = re.compile(r"(?i)(^|[._ ])(n|no|nr|num|number|row|rowid|line|record|sample|sequence|offset)$")
-
-
-class Kept(IntEnum):
-    """What is kept of each total from one record to the next."""
-
-    VALUE, TIME = 0, 1
-    PEAK, PEAK_TIME = 2, 3  # from before its last fall, until it has risen once
-    RATE = 4
-    ABSENT = 5  # the last record lacked it
 
 
 def is_counter(name: str, cells: np.ndarray, instants: np.ndarray) -> bool:
@@ -52,57 +43,46 @@ def is_counter(name: str, cells: np.ndarray, instants: np.ndarray) -> bool:
     return not (numbers_rows or (TIME_NAME.search(name) and tells_time) or (tells_time and values[0] > 1e9 * rate))
 
 
-class Counters(NamedTuple):
-    """Turns the columns `sources` into rates by the second."""
-
-    sources: np.ndarray
-    large_gains: np.ndarray
-    step: float
-    kept: np.ndarray  # (sources, Kept)
-    records: np.ndarray  # (1,): how many have come, which is the time of a stream that has no other
-
-
-def fit_counters(sources: np.ndarray, rows: np.ndarray, step: float) -> Counters:
-    """`rows` are the stream's so far, and they stand before the first."""
-    large_gains, kept = np.zeros(len(sources)), np.full((len(sources), len(Kept)), np.nan)
-    kept[:, [Kept.RATE, Kept.ABSENT]] = 0, 1
-    for j, source in enumerate(sources):
-        gains = np.diff(rows[is_number(rows[:, source]), source])
+def fit_counters(columns: np.ndarray, step: float) -> np.ndarray:
+    """A COUNTER for each of these (records, columns), which stands before the first record."""
+    counters = np.zeros(columns.shape[1], COUNTER)
+    counters["value"] = counters["time"] = counters["peak"] = math.nan
+    counters["is_absent"] = True
+    for counter, cells in zip(counters, columns.T, strict=True):
+        gains = np.diff(cells[is_number(cells)])
         if len(gains := gains[gains >= 0]) and gains.any():
-            large_gains[j], kept[j, Kept.RATE] = np.quantile(gains[gains > 0], 0.95), np.median(gains[:16]) / step
-    return Counters(sources, large_gains, step, kept, np.zeros(1))
+            counter["large_gain"], counter["rate"] = np.quantile(gains[gains > 0], 0.95), np.median(gains[:16]) / step
+    return counters
+
+
+@step
+def to_rate(counter: Record, value: float, clock: Record) -> float:
+    """By the second. Where a rate cannot be known, as in a first missing cell, the last one stands and is no news."""
+    was_absent, counter.is_absent = counter.is_absent, not abs(value) <= LARGEST
+    if counter.is_absent:
+        return math.nan if was_absent else counter.rate
+    last, then = counter.value, counter.time
+    if value >= counter.peak:
+        # The fall was a glitch, and it is over.
+        last, then = counter.peak, counter.peak_time
+    gain, elapsed = value - last, clock.instant - then
+    if elapsed == 0 or (elapsed < 0 and gain < 0 and elapsed > -HOUR):
+        # A repeated stamp or a late record. The next one in order takes in its gain.
+        return counter.rate
+    near_zero = max(RESTART_SHARE * last, RESTART_GAINS * counter.large_gain * max(elapsed / clock.step, 1.0))
+    if elapsed > 0 and not (gain < 0 and value <= near_zero):
+        # Clocks get set forward, so a long gap may have been a single step.
+        shortest = clock.step if elapsed >= max(HOUR, 1.5 * clock.step) else elapsed
+        counter.rate = min(max(counter.rate, gain / elapsed, -LARGEST), max(gain / shortest, -LARGEST), LARGEST)
+    counter.peak, counter.peak_time = last if gain < 0 else math.nan, then
+    counter.value, counter.time = value, clock.instant
+    return counter.rate
 
 
 @in_place
-def to_rates(counters: Pins, owners: np.ndarray, rows: np.ndarray, instants: np.ndarray) -> None:
-    """In place. There may be no `instants`. Where a rate cannot be known, the last one stands, and so is no news."""
-    for row in range(len(rows)):
-        sources, large_gains, step, kept, records = counters[owners[row]]
-        for j, source in enumerate(sources):
-            own, value = kept[j], rows[row, source]
-            absent = not value <= LARGEST
-            if not absent:
-                _take(own, value, instants[row] if len(instants) else records[0], large_gains[j], step)
-            if not (absent and own[Kept.ABSENT.value]):
-                rows[row, source] = min(max(own[Kept.RATE.value], -LARGEST), LARGEST)
-            own[Kept.ABSENT.value] = absent
-        records[0] += 1
-
-
-@inlined
-def _take(kept: np.ndarray, value: float, instant: float, large_gain: float, step: float) -> None:
-    last, then, peak, peak_time, rate, _ = kept
-    if value >= peak:
-        # The fall was a glitch, and it is over.
-        last, then = peak, peak_time
-    gain, elapsed = value - last, instant - then
-    if elapsed == 0 or (elapsed < 0 and gain < 0 and elapsed > -HOUR):
-        # A repeated stamp or a late record. The next one in order takes in its gain.
-        return
-    restarted = gain < 0 and value <= max(RESTART_SHARE * last, RESTART_GAINS * large_gain * max(elapsed / step, 1))
-    if elapsed > 0 and not restarted:
-        # Clocks get set forward, so a long gap may have been a single step.
-        shortest = step if elapsed >= max(HOUR, 1.5 * step) else elapsed
-        kept[Kept.RATE.value] = min(max(rate, gain / elapsed), gain / shortest)
-    kept[Kept.PEAK.value], kept[Kept.PEAK_TIME.value] = last if gain < 0 else np.nan, then
-    kept[Kept.VALUE.value], kept[Kept.TIME.value] = value, instant
+def to_rates(clocks: np.ndarray, counters: np.ndarray, stamps: np.ndarray, zone: np.ndarray, cells: np.ndarray) -> None:
+    """Take a clock and its counters through some records. `cells` is (records, counters), and gets their rates."""
+    for row in range(len(cells)):
+        tick(clocks[0], stamps[row], zone)
+        for j in range(len(counters)):
+            cells[row, j] = to_rate(counters[j], cells[row, j], clocks[0])

@@ -1,242 +1,133 @@
-"""Causal filters that follow each column from record to record, sixteen columns at a time.
-
-Their state is the last record's statistics, and their `Memory`. Shapes: p columns, padded to whole vectors.
-"""
-
-from enum import IntEnum, auto
-from typing import NamedTuple
+"""Causal filters that follow a column from record to record: EWMAs, and a linear forecast fitted by least squares."""
 
 import numpy as np
 
-from fomostream.compiled.compiler import in_place, inlined
-from fomostream.compiled.lanes import (
-    LANES,
-    Lanes,
-    fma,
-    if_less,
-    load,
-    magnitude,
-    maximum,
-    minimum,
-    number,
-    splat,
-    store,
-)
-from fomostream.evidence import BLOCK, STATISTICS
-from fomostream.evidence import Statistic as S
-from fomostream.signals.matching import DISTANCES, DOZENS_LAG, FEW_LAG
+from fomostream.block.layout import PREDICTORS, Record
+from fomostream.compiled.compiler import inlined, step
+from fomostream.compiled.lanes import fma, load, number, store
+from fomostream.compiled.scalars import clip, ewma, invert
+from fomostream.evidence import Statistic
 
-PREDICTORS = 6
 # One record without a change counts for this much, so that it takes ten to make the least spread of a statistic. The
 # count stops at the second, so that a constant column is not more and more stuck.
 STUCK_UNIT, MOST_STUCK = 0.003, 0.2
-# The least local spread of a value, and of a forecast, in standard deviations of the column.
+# The least local spread of a value, and of a forecast, in spreads of the column.
 LEAST_DEVIATION, LEAST_MISS = 0.05, 0.02
 # A value counts for at most this many local spreads in the next ones, so that a fault does not hide itself at once.
-LOCAL_REACH = 6
-# Keeps averages from decaying into denormal numbers, which some processors are very slow at.
-TINY = 1e-9
+LOCAL_REACH = 6.0
+# Forecasts and relations are fitted to about this many of the latest inliers.
+MEMORY = 2500
+_LEVEL_4, _LEVEL_16, _LEVEL_64 = Statistic.LEVEL_4.value, Statistic.LEVEL_16.value, Statistic.LEVEL_64.value
 
 
-class Memory(IntEnum):
-    """What the filters keep beside the statistics. It follows those in their state."""
+@step
+def follow(column: Record, cell: Record, after_few: float, after_dozens: float) -> None:
+    """Take the cell's copy of the filters through its value. The others are what came after its best matches."""
+    f, value, season, spread = cell.filters, cell.value, cell.season, column.spread
+    if not f.seen:
+        f.last = f.second_last = f.third_last = f.forecast = f.mean_128 = value
+        f.level_4 = f.level_16 = f.level_64 = value
+        f.deviation_128 = f.forecast_miss_64 = spread
+    f.seen += 1
 
-    FORECAST = STATISTICS
-    BASE = auto()  # the average that the last forecast corrected
-    MEAN_128 = auto()
-    DEVIATION_128 = auto()
-    FORECAST_MISS_64 = auto()
-    ROUGHNESS_2 = auto()
-    FORECAST_MISS_2 = auto()
-    ANALOGUE_MISS_2 = auto()
-    SEASON_ERROR_2 = auto()
-    RELATION_ERROR_3 = auto()
-    FEW_LAG = auto()  # of the last record's matches
-    DOZENS_LAG = auto()
-    FIRST_PREDICTOR = auto()  # of the last forecast
-
-
-STATE = Memory.FIRST_PREDICTOR + PREDICTORS
-
-
-class Filters(NamedTuple):
-    """What the filters have taken from the context."""
-
-    period: int
-    seasonality: np.ndarray  # (p,): from 0 to 1, how far a column repeats with the period
-    extent: np.ndarray  # (2, p): its lowest and its highest value
-    forecast: np.ndarray  # (PREDICTORS, p): weights
-    relation: np.ndarray  # (p or 0, min(p, BLOCK)): each row holds its column's weight in the errors of its block
-    bands: np.ndarray  # (3, 2, p): the usual low and high of LEVEL_4, LEVEL_16 and LEVEL_64
-
-
-class Series(NamedTuple):
-    """A stream's records in order, in standard deviations of the context."""
-
-    z: np.ndarray  # (time, d): a vector runs on into the next record, and those lanes mean nothing
-    usual: np.ndarray  # (records, p): what the calendar expects, or NaN. It has no columns if there is no calendar
-    matches: np.ndarray  # (records, MATCHES)
-    first: int  # the time of the first of those records
-
-
-@in_place
-def follow(filters: Filters, series: Series, start: int, state: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
-    """Bring `state` (STATE, p) through a record for each of `slots`, and copy it to `out[slot]` unless that is -1."""
-    # A block at a time, so that its state and its relations stay in the cache.
-    for first in range(0, state.shape[1], BLOCK):
-        last = min(first + BLOCK, state.shape[1])
-        for row, slot in enumerate(slots):
-            _advance(filters, series, start + row, first, last, state)
-            for kind in range(out.shape[1] if slot >= 0 else 0):
-                for j in range(first, last, LANES):
-                    store(out, (slot, kind, j), load(state, (kind, j)))
-
-
-@inlined
-def _advance(filters: Filters, series: Series, t: int, first: int, stop: int, state: np.ndarray) -> None:
-    """Take in those columns of record `t`."""
-    z, matches, last = series.z, series.matches[t - series.first], max(t - 1, 0)
-    after_few = max(t - int(number(state, (Memory.FEW_LAG, first))), 0)
-    after_dozens = max(t - int(number(state, (Memory.DOZENS_LAG, first))), 0)
-    store(state, (Memory.FEW_LAG, first), splat(matches[FEW_LAG]))
-    store(state, (Memory.DOZENS_LAG, first), splat(matches[DOZENS_LAG]))
-    for j in range(first, stop, LANES):
-        value, season = load(z, (t, j)), _season(filters, series, t, j)
-        # The forecast comes first: it reads the last record's statistics.
-        _forecast(filters, z, t, j, season, state)
-        _levels(filters, z, t, j, state)
-        _local_levels(j, state)
-
-        step = magnitude(value - load(z, (last, j)))
-        stuck = minimum(load(state, (S.STUCK, j)) + STUCK_UNIT, MOST_STUCK)
-        store(state, (S.STUCK, j), if_less(0, step, 0, stuck))
-        quick = _fading(state, S.ROUGHNESS_4, j, step, 4, 2 * _average(state, Memory.ROUGHNESS_2, j, step, 2))
-        _fading(state, S.ROUGHNESS_32, j, step, 32, quick)
-
-        store(state, (S.ANALOGUE_ERROR, j), value - load(z, (after_few, j)))
-        miss = magnitude(value - load(z, (after_dozens, j)))
-        _fading(state, S.ANALOGUE_MISS_8, j, miss, 8, 2 * _average(state, Memory.ANALOGUE_MISS_2, j, miss, 2))
-
-        error = value - season
-        store(state, (S.SEASON_ERROR, j), error)
-        quick = _fading(state, S.SEASON_ERROR_8, j, error, 8, _average(state, Memory.SEASON_ERROR_2, j, error, 2))
-        _fading(state, S.SEASON_ERROR_32, j, error, 32, quick)
-
-        error = _relation_error(filters.relation, z, t, j)
-        store(state, (S.RELATION_ERROR, j), error)
-        _fading(state, S.RELATION_ERROR_16, j, error, 16, _average(state, Memory.RELATION_ERROR_3, j, error, 3))
-
-        for slot in range(DISTANCES):
-            store(state, (S.CONTEXT_MATCH_1 + slot, j), splat(matches[slot]))
-
-
-@inlined
-def _forecast(filters: Filters, z: np.ndarray, t: int, j: int, season: Lanes, state: np.ndarray) -> None:
-    value, base = load(z, (t, j)), load(state, (S.LEVEL_4, j))
-    # All are differences, so that the forecast holds wherever the column has wandered to.
-    predictors = (
-        load(z, (max(t - 1, 0), j)) - base,
-        load(z, (max(t - 2, 0), j)) - base,
-        load(state, (S.LEVEL_16, j)) - base,
-        load(state, (S.LEVEL_64, j)) - base,
-        season + load(state, (S.SEASON_ERROR, j)) - base,
-        season + load(state, (S.SEASON_ERROR_8, j)) - base,
-    )
-    store(state, (Memory.BASE, j), base)
-    forecast = base
+    # The predictors are differences, so that the forecast holds wherever the column has wandered to.
+    base, predictors = np.float64(f.level_4), cell.predictors
+    predictors[0], predictors[1] = f.last - base, f.second_last - base
+    predictors[2], predictors[3] = f.level_16 - base, f.level_64 - base
+    predictors[4], predictors[5] = season + f.season_error - base, season + f.season_error_8 - base
+    predictors[PREDICTORS], forecast = value - base, base
     for index in range(PREDICTORS):
-        store(state, (Memory.FIRST_PREDICTOR + index, j), predictors[index])
-        forecast = fma(load(filters.forecast, (index, j)), predictors[index], forecast)
+        forecast += number(column.forecast, (index,)) * number(predictors, (index,))
     # A value that the last forecast still fits is no surprise: it is the last value that was off.
-    error, stale = value - forecast, value - load(state, (Memory.FORECAST, j))
-    error = if_less(4 * magnitude(stale), magnitude(error), stale, error)
-    store(state, (Memory.FORECAST, j), forecast)
-    store(state, (S.FORECAST_ERROR, j), error)
-    miss, usual = magnitude(error), load(state, (Memory.FORECAST_MISS_64, j)) + LEAST_MISS
-    misses = _fading(state, S.FORECAST_MISS_8, j, miss, 8, 2 * _average(state, Memory.FORECAST_MISS_2, j, miss, 2))
-    store(state, (S.LOCAL_ERROR, j), error / usual)
-    store(state, (S.LOCAL_MISS_8, j), misses / usual)
-    _average(state, Memory.FORECAST_MISS_64, j, minimum(miss, LOCAL_REACH * usual), 64)
+    error, stale = value - forecast, value - f.forecast
+    error = stale if 4 * abs(stale) < abs(error) else error
+    miss, usual = abs(error), f.forecast_miss_64 + LEAST_MISS * spread
+    f.forecast, f.forecast_error, f.forecast_miss_2 = forecast, error, ewma(f.forecast_miss_2, miss, 2.0)
+    f.forecast_miss_8 = _fading(f.forecast_miss_8, miss, 8.0, 2 * f.forecast_miss_2)
+    f.local_error, f.local_miss_8 = error / usual, f.forecast_miss_8 / usual
+    f.forecast_miss_64 = ewma(f.forecast_miss_64, min(miss, LOCAL_REACH * usual), min(f.seen + 2.0, 64.0))
+
+    f.level, f.change_1_16 = value, value - f.level_16
+    f.change_1 = value - median_of_3(f.last, f.second_last, f.third_last)
+    # A lone spike does not get past the median.
+    steady = median_of_3(value, f.last, f.second_last)
+    f.level_4 = quick = _level(column, _LEVEL_4, ewma(base, steady, min(f.seen, 4.0)), steady)
+    f.level_16 = _level(column, _LEVEL_16, ewma(np.float64(f.level_16), steady, min(f.seen, 16.0)), quick)
+    f.level_64 = _level(column, _LEVEL_64, ewma(np.float64(f.level_64), steady, min(f.seen, 64.0)), quick)
+    f.change_4_16, f.change_16_64 = quick - f.level_16, f.level_16 - f.level_64
+
+    deviation, off = f.deviation_128 + LEAST_DEVIATION * spread, value - f.mean_128
+    f.local_level, f.local_level_4 = off / deviation, (quick - f.mean_128) / deviation
+    off = clip(off, -LOCAL_REACH * deviation, LOCAL_REACH * deviation)
+    f.mean_128 += off / min(f.seen, 128.0)
+    f.deviation_128 = ewma(f.deviation_128, abs(off), min(f.seen + 2.0, 128.0))
+
+    change = abs(value - f.last)
+    f.stuck = 0.0 if change > 0 else min(f.stuck + STUCK_UNIT, MOST_STUCK)
+    f.roughness_2 = ewma(f.roughness_2, change, 2.0)
+    f.roughness_4 = quick = _fading(f.roughness_4, change, 4.0, 2 * f.roughness_2)
+    f.roughness_32 = _fading(f.roughness_32, change, min(f.seen, 32.0), quick)
+
+    f.analogue_error, miss = value - after_few, abs(value - after_dozens)
+    f.analogue_miss_2 = ewma(f.analogue_miss_2, miss, 2.0)
+    f.analogue_miss_8 = _fading(f.analogue_miss_8, miss, 8.0, 2 * f.analogue_miss_2)
+
+    f.season_error = error = value - season
+    f.season_error_2 = ewma(f.season_error_2, error, 2.0)
+    f.season_error_8 = quick = _fading(f.season_error_8, error, 8.0, f.season_error_2)
+    f.season_error_32 = _fading(f.season_error_32, error, 32.0, quick)
+
+    f.relation_error_3 = ewma(f.relation_error_3, np.float64(f.relation_error), 3.0)
+    f.relation_error_16 = _fading(f.relation_error_16, np.float64(f.relation_error), 16.0, f.relation_error_3)
+    f.mahalanobis_2 = ewma(f.mahalanobis_2, np.float64(f.mahalanobis), 2.0)
+    f.mahalanobis_8 = _fading(f.mahalanobis_8, np.float64(f.mahalanobis), 8.0, f.mahalanobis_2)
+    f.last, f.second_last, f.third_last = value, f.last, f.second_last
 
 
 @inlined
-def _levels(filters: Filters, z: np.ndarray, t: int, j: int, state: np.ndarray) -> None:
-    value, last, older = load(z, (t, j)), load(z, (max(t - 1, 0), j)), load(z, (max(t - 2, 0), j))
-    store(state, (S.LEVEL, j), value)
-    store(state, (S.CHANGE_1, j), value - _median(last, older, load(z, (max(t - 3, 0), j))))
-    store(state, (S.CHANGE_1_16, j), value - load(state, (S.LEVEL_16, j)))
-    # A lone spike does not get past the median, and so leaves no echo.
-    steady = quick = _median(value, last, older)
-    for band, (slot, span) in enumerate(((S.LEVEL_4, 4), (S.LEVEL_16, 16), (S.LEVEL_64, 64))):
-        # An average stays out of its band only while the shortest does, so that it comes back when a fault ends.
-        low, high = minimum(load(filters.bands, (band, 0, j)), quick), maximum(load(filters.bands, (band, 1, j)), quick)
-        store(state, (slot, j), _clipped(_average(state, slot, j, steady, span), low, high))
-        quick = load(state, (S.LEVEL_4, j))
-    store(state, (S.CHANGE_4_16, j), quick - load(state, (S.LEVEL_16, j)))
-    store(state, (S.CHANGE_16_64, j), load(state, (S.LEVEL_16, j)) - load(state, (S.LEVEL_64, j)))
+def learn_forecast(column: Record, cell: Record) -> None:
+    predictors, rate = cell.predictors, 1 / min(column.learned, MEMORY)
+    # Damping the largest rows keeps spikes from deciding the fit.
+    reach = LOCAL_REACH * (cell.filters.forecast_miss_64 + LEAST_MISS * column.spread)
+    weight = 1 / max(1.0, max(abs(predictors[0]), abs(predictors[PREDICTORS])) / (4 * reach)) ** 2
+    for index in range(PREDICTORS):
+        row = load(column.gram, (index, 0))
+        product = load(predictors, (0,)) * (weight * number(predictors, (index,)))
+        store(column.gram, (index, 0), fma(product - row, rate, row))
+
+
+@step
+def fit_forecast(column: Record, matrix: np.ndarray) -> None:
+    gram, trace = column.gram, 1e-20
+    for a in range(PREDICTORS):
+        trace += gram[a, a] / PREDICTORS
+    for a in range(PREDICTORS):
+        for b in range(PREDICTORS):
+            matrix[a, b] = gram[a, b]
+        matrix[a, a] += 1e-3 * trace + 2 / column.learned * gram[a, a]
+    invert(matrix, np.int64(PREDICTORS))
+    for a in range(PREDICTORS):
+        column.forecast[a] = 0
+        for b in range(PREDICTORS):
+            column.forecast[a] += matrix[a, b] * gram[b, PREDICTORS]
 
 
 @inlined
-def _local_levels(j: int, state: np.ndarray) -> None:
-    mean, deviation = load(state, (Memory.MEAN_128, j)), load(state, (Memory.DEVIATION_128, j)) + LEAST_DEVIATION
-    off = load(state, (S.LEVEL, j)) - mean
-    store(state, (S.LOCAL_LEVEL, j), off / deviation)
-    store(state, (S.LOCAL_LEVEL_4, j), (load(state, (S.LEVEL_4, j)) - mean) / deviation)
-    off = _clipped(off, -LOCAL_REACH * deviation, LOCAL_REACH * deviation)
-    _average(state, Memory.MEAN_128, j, mean + off, 128)
-    _average(state, Memory.DEVIATION_128, j, magnitude(off), 128)
+def median_of_3(a: float, b: float, c: float) -> float:
+    return clip(c, min(a, b), max(a, b))
 
 
 @inlined
-def _season(filters: Filters, series: Series, t: int, j: int) -> Lanes:
-    """What the calendar expects, or else the median of three periods.
-
-    It is kept within the context's range, so that a fault does not come back as an echo.
-    """
-    z, period = series.z, filters.period
-    # Only the stream's first records have no earlier period. They are never scored as new, so a later one serves.
-    first = t - period if t >= period else t + period
-    second = t - 2 * period if t >= 2 * period else first
-    third = t - 3 * period if t >= 3 * period else first
-    earlier = _median(load(z, (first, j)), load(z, (second, j)), load(z, (third, j)))
-    if series.usual.shape[1]:
-        usual = load(series.usual, (t - series.first, j))
-        earlier = if_less(usual, np.inf, usual, earlier)
-    low, high = load(filters.extent, (0, j)), load(filters.extent, (1, j))
-    return load(filters.seasonality, (j,)) * _clipped(earlier, low, high)
+def _fading(average: float, value: float, span: float, quick: float) -> float:
+    """An EWMA that is never over twice a `quick` one, so that it builds up slowly but does not outlast a fault."""
+    return clip(ewma(np.float64(average), value, span), -2 * abs(quick), 2 * abs(quick))
 
 
 @inlined
-def _relation_error(relation: np.ndarray, z: np.ndarray, t: int, j: int) -> Lanes:
-    first, even, odd = j - j % BLOCK, splat(0), splat(0)
-    for other in range(first, min(first + BLOCK, len(relation), z.shape[1]), 2):
-        even = fma(number(z, (t, other)), load(relation, (other, j - first)), even)
-        odd = fma(number(z, (t, other + 1)), load(relation, (other + 1, j - first)), odd)
-    return even + odd
-
-
-@inlined
-def _average(state: np.ndarray, slot: int, j: int, value: Lanes, span: int) -> Lanes:
-    average = load(state, (slot, j))
-    average = fma(value + TINY - average, 1 / span, average)
-    store(state, (slot, j), average)
-    return average
-
-
-@inlined
-def _fading(state: np.ndarray, slot: int, j: int, value: Lanes, span: int, quick: Lanes) -> Lanes:
-    """An average that is never over twice a `quick` one, so that it builds up slowly but does not outlast a fault."""
-    reach = 2 * magnitude(quick)
-    average = _clipped(_average(state, slot, j, value, span), 0 - reach, reach)
-    store(state, (slot, j), average)
-    return average
-
-
-@inlined
-def _clipped(value: Lanes, low: Lanes, high: Lanes) -> Lanes:
-    return minimum(maximum(value, low), high)
-
-
-@inlined
-def _median(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    return _clipped(c, minimum(a, b), maximum(a, b))
+def _level(column: Record, slot: int, average: float, quick: float) -> float:
+    """An average stays out of its bulk only while a `quick` one does, so that it comes back when a fault ends."""
+    if column.panes <= 8:
+        return average
+    low = np.float64(column.centres[slot]) - 1 / column.per_bulk[0, slot]
+    high = np.float64(column.centres[slot]) + 1 / column.per_bulk[1, slot]
+    return clip(average, min(low, quick), max(high, quick))

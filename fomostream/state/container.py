@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from fomostream.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 _SHAPES = ".shapes"
 
 Arrays = dict[str, np.ndarray]

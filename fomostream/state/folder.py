@@ -10,12 +10,12 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from fomostream.errors import InputError
-from fomostream.io.dialect import Dialect
-from fomostream.paging.incident import Line
+from fomostream.incident import Line
+from fomostream.keyed import Streams
+from fomostream.state.dialect import Dialect
 from fomostream.state.inbox import LOCK_FILE, STATE_FILE
 from fomostream.state.streams import dump_streams, restore_streams
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
 
 SAVE_SECONDS = 10.0
 # Large state is saved less often, so that saving takes at most this share of the time.

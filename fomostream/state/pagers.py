@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fomostream.incident import Incident, Kind, Line, Resolution
 from fomostream.paging.beats import Fleet
-from fomostream.paging.incident import Incident, Kind, Line, Resolution
 from fomostream.paging.outliers import Level, Watch
 from fomostream.paging.pager import Pager
 

@@ -5,38 +5,37 @@ from datetime import timedelta
 from typing import Any
 
 from fomostream.errors import InputError
-from fomostream.io.dialect import Dialect
-from fomostream.paging.incident import Line
+from fomostream.incident import Line
+from fomostream.keyed import Streams
 from fomostream.schema.cells import Records
 from fomostream.schema.keys import as_key
-from fomostream.settings import Settings, show_span
-from fomostream.state.container import Arrays, Saved, joined, pack, parted, unpack
-from fomostream.state.engines import dump_engine, load_engine
-from fomostream.state.migrations import from_format_1
+from fomostream.settings import show_span
+from fomostream.state.container import Arrays, Saved, pack, unpack
+from fomostream.state.dialect import Dialect
+from fomostream.state.keys import dump_keys, load_keys, saved_size
+from fomostream.state.migrations import migrate
 from fomostream.state.pagers import dump_lines, dump_pager, load_lines, restore_pager
 from fomostream.stream.batch import Batch
 from fomostream.stream.engine import Engine
-from fomostream.stream.keyed import Streams
+from fomostream.stream.key import Key
 
 # Settings that decide which rows are stored, or what they mean. The others may change between runs, and a
 # feedback column may be added.
 BINDING = ("context_size", "warmup", "adapt_after", "temporal", "seed", "columns", "ignore", "key", "feedback_column")
-# A part ends at the key that takes it past this size. A key's entry in the header is about `KEY_BYTES`.
-PART_BYTES, KEY_BYTES = 2**22, 2**10
-
-Dumped = dict[str, tuple[dict[str, Any], Arrays]]
+# A part ends at the key that takes it past about this size.
+PART_BYTES = 2**22
 
 
 def dump_streams(streams: Streams, dialect: Dialect | None = None) -> bytes:
-    return pack(*_with_pager(streams, _dumped(streams.engines), dialect))
+    return pack(*_with_pager(streams, streams.keys, dialect))
 
 
 def dump_parts(streams: Streams) -> Iterator[bytes]:
-    """A few keys at a time. The first part is for `restore_streams`, and the others for `load_engines`."""
-    groups = _groups(streams.engines)
+    """A few keys at a time. The first part is for `restore_streams`, and the others for `load_part`."""
+    groups = _groups(streams.keys)
     yield pack(*_with_pager(streams, next(groups, {}), None))
     for group in groups:
-        yield pack(*_described(group, {}))
+        yield dump_part(group, streams.engine)
 
 
 def restore_streams(streams: Streams, blob: bytes, is_continued: bool = False) -> Dialect:
@@ -48,9 +47,9 @@ def restore_streams(streams: Streams, blob: bytes, is_continued: bool = False) -
             raise InputError(
                 f"it was saved with --{name.replace('_', '-')} {_shown(then)}, and this run has {_shown(now)}"
             )
-    streams.engines = _engines(saved, streams.settings)
+    streams.keys = _keys(saved, streams.engine)
     if saved.version == 1:
-        streams.pager.silence.adopt(list(streams.engines))
+        streams.pager.silence.adopt(list(streams.keys))
     else:
         restore_pager(streams.pager, saved.header["pager"], saved.arrays["beats"])
     return Dialect(**saved.header.get("dialect", {}))
@@ -61,12 +60,12 @@ def saved_incidents(blob: bytes) -> set[str]:
     return {incident["id"] for incident in unpack(blob).header.get("pager", {}).get("incidents", ())}
 
 
-def dump_engines(engines: dict[str, Engine], settings: dict[str, Any]) -> bytes:
-    return pack(*_described(_dumped(engines), settings))
+def dump_part(keys: dict[str, Key], engine: Engine) -> bytes:
+    return pack(*dump_keys(keys, engine))
 
 
-def load_engines(blob: bytes, settings: Settings) -> dict[str, Engine]:
-    return _engines(unpack(blob), settings)
+def load_part(blob: bytes, engine: Engine) -> dict[str, Key]:
+    return _keys(unpack(blob), engine)
 
 
 def dump_batch(batch: Batch, lines: list[Line]) -> bytes:
@@ -86,16 +85,11 @@ def load_batch(blob: bytes) -> tuple[Batch, list[Line]]:
     return batch, load_lines(header.get("lines", []))
 
 
-def _dumped(engines: dict[str, Engine]) -> Dumped:
-    return {key: dump_engine(engine) for key, engine in engines.items()}
-
-
-def _groups(engines: dict[str, Engine]) -> Iterator[Dumped]:
-    group: Dumped = {}
+def _groups(keys: dict[str, Key]) -> Iterator[dict[str, Key]]:
+    group: dict[str, Key] = {}
     size = 0
-    for key, engine in engines.items():
-        group[key] = _, arrays = dump_engine(engine)
-        size += KEY_BYTES + sum(array.nbytes for array in arrays.values())
+    for name, key in keys.items():
+        group[name], size = key, size + saved_size(key)
         if size >= PART_BYTES:
             yield group
             group, size = {}, 0
@@ -103,22 +97,14 @@ def _groups(engines: dict[str, Engine]) -> Iterator[Dumped]:
         yield group
 
 
-def _with_pager(streams: Streams, dumped: Dumped, dialect: Dialect | None) -> tuple[dict[str, Any], Arrays]:
-    (header, arrays), (pager, beats) = _described(dumped, _binding(streams)), dump_pager(streams.pager)
-    return header | {"pager": pager, "dialect": vars(dialect or Dialect())}, {**arrays, "beats": beats}
+def _with_pager(streams: Streams, keys: dict[str, Key], dialect: Dialect | None) -> tuple[dict[str, Any], Arrays]:
+    (header, arrays), (pager, beats) = dump_keys(keys, streams.engine), dump_pager(streams.pager)
+    header |= {"settings": _binding(streams), "pager": pager, "dialect": vars(dialect or Dialect())}
+    return header, {**arrays, "beats": beats}
 
 
-def _described(dumped: Dumped, settings: dict[str, Any]) -> tuple[dict[str, Any], Arrays]:
-    described = [{"key": key, **entry} for key, (entry, _) in dumped.items()]
-    return {"settings": settings, "streams": described}, joined([arrays for _, arrays in dumped.values()])
-
-
-def _engines(saved: Saved, settings: Settings) -> dict[str, Engine]:
-    entries = saved.header["streams"]
-    each = (
-        from_format_1(entries, saved.arrays) if saved.version == 1 else zip(entries, parted(saved.arrays), strict=True)
-    )
-    return {entry["key"]: load_engine(entry, arrays, settings) for entry, arrays in each}
+def _keys(saved: Saved, engine: Engine) -> dict[str, Key]:
+    return dict(migrate(saved, engine) if saved.version < 3 else load_keys(saved.header, saved.arrays, engine))
 
 
 def _binding(streams: Streams) -> dict[str, Any]:

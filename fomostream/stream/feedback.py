@@ -4,18 +4,14 @@ Confirmed faults boost every score, by an amount that is calibrated along with t
 like one verdict takes that verdict. Records are compared by their own cells, without time evidence.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from fomostream.model.geometry import fit_marginals, standardised
 from fomostream.model.kernels.table_evidence import to_points
 from fomostream.schema.features import Features
-from fomostream.schema.roles import assign_roles
-from fomostream.settings import Settings
-from fomostream.stream.measuring import Meter
-from fomostream.stream.reservoir import Reservoir
-from fomostream.stream.verdicts import Verdicts
 
 # Normal is represented by this many context rows, of which a record is compared with the nearest few.
 REFERENCES, NEAREST_REFERENCES, NEAREST_FAULTS = 128, 8, 3
@@ -23,7 +19,7 @@ REFERENCES, NEAREST_REFERENCES, NEAREST_FAULTS = 128, 8, 3
 DOUBTFUL, PURGES = 0.1, 3
 # Those of them that stand out by this many standard deviations are hidden from the model too.
 DOUBT = 2.0
-# The boost's spread over the context, as a multiple of the model's own. Half of it is reached at HALF_WEIGHT faults.
+# The boost's spread over the context, in logits. Half of it is reached at HALF_WEIGHT faults.
 WEIGHT, HALF_WEIGHT = 2.5, 1.0
 # It sets in, smoothly, this many standard deviations above the context's median ratio.
 ONSET = 1.0
@@ -46,27 +42,13 @@ class Matches(NamedTuple):
 
 
 class Feedback:
-    """What a stream's verdicts say about other rows. It is made at each refresh. Rows are as measured."""
-
-    @classmethod
-    def of(cls, reservoir: Reservoir, verdicts: Verdicts, settings: Settings) -> Self | None:
-        """None until a refresh has taken in a verdict."""
-        if not verdicts.fitted:
-            return None
-        members, raw = reservoir.members(settings.context_size), reservoir.values[: reservoir.fitted]
-        context = Meter(reservoir, reservoir.fitted).replay(raw).rows[members]
-        roles = assign_roles(reservoir.names, raw[members], settings, reservoir.timing.roles)
-        features = Features(roles, reservoir.names, context)
-        rows, is_outlier, fitted = verdicts.widened(len(reservoir.names)), verdicts.is_outlier, verdicts.fitted
-        feedback = cls(features, context, rows[:fitted], is_outlier[:fitted], settings.seed)
-        feedback.add(rows[fitted:], is_outlier[fitted:])
-        return feedback
+    """What a stream's verdicts say about other rows. It is made at each review. Rows are as measured."""
 
     def __init__(
         self, features: Features, context: np.ndarray, rows: np.ndarray, is_outlier: np.ndarray, seed: int
     ) -> None:
         self.features = features
-        self.marginals = fit_marginals(features.table(context).features)
+        self.marginals = fit_marginals(features.table(context))
         points, self.faults = self._points(context), self._points(rows[is_outlier])
         # The members that the network gets to see. Calibration sees the others too, or it would lose the tail that they
         # are.
@@ -91,13 +73,13 @@ class Feedback:
         self.add(rows, is_outlier)
 
     def add(self, rows: np.ndarray, is_outlier: np.ndarray) -> None:
-        """New verdicts match at once. They boost scores only after a refresh, since that needs a new calibration."""
+        """New verdicts match at once. They boost scores only after a review, since that needs a new calibration."""
         judged = self._standard(rows)
         self.reach = np.r_[self.reach, _mean_nearest(judged, self.standard_references, NEAREST_REFERENCES)]
         self.judged, self.is_outlier = np.r_[self.judged, judged], np.r_[self.is_outlier, is_outlier]
 
     def boost(self, rows: np.ndarray) -> np.ndarray:
-        """In units of the spread of the network's logits."""
+        """In logits."""
         if not len(self.faults):
             return np.zeros(len(rows))
         weight = WEIGHT * len(self.faults) / (len(self.faults) + HALF_WEIGHT)
@@ -132,16 +114,17 @@ class Feedback:
         return np.log((from_normal + NEAR_ENOUGH) / (_mean_nearest(points, self.faults, NEAREST_FAULTS) + NEAR_ENOUGH))
 
     def _standard(self, rows: np.ndarray) -> np.ndarray:
-        return standardised(self.marginals, self.features.table(rows).features)
+        return standardised(self.marginals, self.features.table(rows))
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         """Both of the model's metrics, side by side."""
-        points = to_points(self.marginals, self.features.table(rows).features)
+        points = to_points(self.marginals, self.features.table(rows))
         return np.hstack(list(points[:, :, : len(self.marginals.centre)])).clip(-CLIP, CLIP).astype(np.float64)
 
 
 def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.maximum(np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T, 0))
+    """Not by a matrix product, whose last bits depend on how many rows it has."""
+    return cdist(a, b)
 
 
 def _mean_nearest(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray:

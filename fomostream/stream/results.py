@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.paging.incident import Line
+from fomostream.incident import Line
 
 
 class Symptom(IntEnum):

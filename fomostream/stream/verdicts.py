@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fomostream.schema.cells import encode
+from fomostream.schema.cells import encode, in_columns
 
 OUTLIER, NORMAL, UNKNOWN = 1, 0, -1
 # The latest this many of each verdict are kept.
 CAPACITY = 1000
-# A refresh is due once the verdicts have grown by this share.
+# The ring is replayed, to calibrate their boost, once the verdicts have grown by this share.
 GROWTH = 0.25
 
 _SPELLINGS = {OUTLIER: ["1", "yes", "outlier"], NORMAL: ["0", "no", "normal"], UNKNOWN: ["-1", "unknown"]}
@@ -31,30 +31,29 @@ def read_verdicts(cells: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Verdicts:
-    """Rows in the reservoir's columns, oldest first. They are raw, but that a counter's cell holds its rate."""
+    """Rows of these columns, oldest first. They are raw, but that a counter's cell holds its rate."""
 
+    names: tuple[str, ...] = ()
     rows: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     is_outlier: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
-    # How many of them the context was made with.
+    # How many of them the last review took in, and how many the last replay of the ring did.
     fitted: int = 0
+    replayed: int = 0
 
-    def need_refresh(self) -> bool:
-        return len(self.rows) > (1 + GROWTH) * self.fitted
+    @property
+    def have_grown(self) -> bool:
+        return len(self.rows) > (1 + GROWTH) * self.replayed
 
-    def add(self, rows: np.ndarray, is_outlier: np.ndarray) -> None:
-        self.rows = np.concatenate([self.widened(rows.shape[1]), rows])
+    def cells(self, names: tuple[str, ...]) -> np.ndarray:
+        return in_columns(self.rows, self.names, names)
+
+    def add(self, names: tuple[str, ...], rows: np.ndarray, is_outlier: np.ndarray) -> None:
+        """From now on they have these columns."""
+        self.rows, self.names = np.concatenate([self.cells(names), rows]), names
         self.is_outlier = np.concatenate([self.is_outlier, is_outlier])
 
-    def widened(self, columns: int) -> np.ndarray:
-        """The rows, with the columns that have appeared since they were stored."""
-        return np.pad(self.rows, ((0, 0), (0, columns - self.rows.shape[1])), constant_values=np.nan)
-
-    def forget(self, columns: list[int]) -> None:
-        """The cells of columns that have become counters, or ceased to be."""
-        self.rows[:, [column for column in columns if column < self.rows.shape[1]]] = np.nan
-
-    def slide(self, columns: np.ndarray) -> None:
-        """Drop the oldest, and the cells that `columns` is false for. Mark the rest as part of the next context."""
-        self.rows = self.widened(len(columns))[:, columns].copy("C")
+    def reviewed(self, forgotten: set[str]) -> "Verdicts":
+        """Without the oldest, and without the cells of columns that have become counters, or ceased to be."""
         kept = np.sort(np.concatenate([np.flatnonzero(self.is_outlier == kind)[-CAPACITY:] for kind in (False, True)]))
-        self.rows, self.is_outlier, self.fitted = self.rows[kept], self.is_outlier[kept], len(kept)
+        names = tuple(name for name in self.names if name not in forgotten)
+        return Verdicts(names, self.cells(names)[kept], self.is_outlier[kept], len(kept), self.replayed)

@@ -1,6 +1,6 @@
 """The prior of whole streams. A task is a past, and several ways for it to go on: one ordinary, and some with a fault.
 
-The product's own `Context` is fitted to the past, and gives the evidence.
+The product's own step takes a key through the past, and a copy of that key through each future, and gives the evidence.
 """
 
 from dataclasses import dataclass, field, replace
@@ -12,20 +12,14 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from fomostream.compiled.pinned import alone
-from fomostream.model.scorer import load_model
-from fomostream.schema.cells import encode_numbers
+from fomostream.evidence import STATISTICS, STATISTICS_READ, VERSION
+from fomostream.schema.cells import Records, encode_numbers
 from fomostream.schema.stamps import DAY
-from fomostream.settings import NONE, Settings
-from fomostream.signals.matcher import REFRESH_EVERY
-from fomostream.signals.scales import place
-from fomostream.stream.admission import WAIT
-from fomostream.stream.context import Context
-from fomostream.stream.position import Position
-from fomostream.stream.reading import read
-from fomostream.stream.reservoir import Reservoir, Status
-from fomostream.stream.timekeeping import review_timing
-from fomostream.stream.verdicts import Verdicts
+from fomostream.settings import NONE, WARMUP, Settings
+from fomostream.stream.batches import process
+from fomostream.stream.engine import Engine
+from fomostream.stream.passes import Pass
+from fomostream.stream.step import Do
 from pretrain.priors.draws import log_integer, some_columns
 from pretrain.priors.faults import blemish, faulty, hold, shows
 from pretrain.priors.mixed import MixedPrior
@@ -41,6 +35,7 @@ SHARES = np.repeat(
 # This many records after a fault's end, its scores should be down.
 RECOVERY = 8
 FAULTS_PER_TASK = 4
+LONGEST_FUTURE = 1024
 # Labels. Either answer is fair for an UNSURE record.
 NORMAL, FAULT, RECOVERED, UNSURE = range(4)
 
@@ -49,9 +44,7 @@ class StreamBatch(NamedTuple):
     """Shapes: b tasks, r records with the normal ones first, d columns, K statistics."""
 
     evidence: Tensor  # (b, r, d, 2 K)
-    table_logits: Tensor  # (b, r)
     traits: Tensor  # (b, d, K, traits)
-    table_traits: Tensor  # (b, TABLE_TRAITS)
 
     def to(self, device: torch.device) -> "StreamBatch":
         return StreamBatch(*(part.to(device).float() for part in self))
@@ -61,7 +54,6 @@ class Task(NamedTuple):
     """`futures` are pairs of records and their labels. `step` is the seconds between records that have stamps."""
 
     past: np.ndarray
-    excluded: np.ndarray
     futures: list[tuple[np.ndarray, np.ndarray]]
     step: float | None = None
 
@@ -79,9 +71,8 @@ class StreamPrior:
     columns: tuple[int, int] = (2, 40)
     # The share of tasks that are a shuffled table, whose outliers come one at a time.
     shuffled: float = 0.1
-    # The share of pasts that hold faults, and the chance that admission caught one.
+    # The share of pasts that hold faults.
     troubled: float = 0.4
-    caught: float = 0.6
     # The share of columns that begin to repeat values.
     held: float = 0.05
     # The share of streams that have timestamps, and so can show a calendar.
@@ -102,8 +93,7 @@ class StreamPrior:
 
     def _stream(self, rng: Generator, d: int) -> Task:
         n, day = log_integer(rng, *self.rows), int(rng.choice(DAYS))
-        # A context stands still while an episode is open, so it must serve for longer than until its next refresh.
-        ahead = int(np.clip(n * rng.uniform(0.3, 1.5), 200, REFRESH_EVERY))
+        ahead = int(np.clip(n * rng.uniform(0.3, 1.5), 200, LONGEST_FUTURE))
         x = np.asfortranarray(ordinary_stream(rng, n + ahead, d, day, self.sources))
         for column in x.T:
             blemish(rng, column)
@@ -111,7 +101,6 @@ class StreamPrior:
                 hold(rng, column)
         recorders = [recorder(rng, column) for column in x.T]
         clean = np.column_stack([record(column) for record, column in zip(recorders, x.T, strict=True)])
-        excluded = np.zeros(n, bool)
 
         def with_fault(at: int, length: int) -> np.ndarray:
             changed = clean[at : at + length].copy()
@@ -124,7 +113,6 @@ class StreamPrior:
             length = log_integer(rng, 1, n / 20)
             at = int(rng.integers(n - length))
             past[at : at + length] = with_fault(at, length)
-            excluded[max(at - WAIT, 0) : at + length + WAIT] |= n > 200 and rng.random() < self.caught
         futures = [(clean[n:], np.full(ahead, NORMAL))]
         for _ in range(FAULTS_PER_TASK):
             length = log_integer(rng, 1, min(ahead - 100, 400))
@@ -134,41 +122,37 @@ class StreamPrior:
             labels[at : at + length][shows(clean[n + at :][:length], changed, clean[:n])] = FAULT
             labels[at + length + RECOVERY :] = RECOVERED
             futures.append((future, labels))
-        return Task(past, excluded, futures, DAY / day if rng.random() < self.stamped else None)
+        return Task(past, futures, DAY / day if rng.random() < self.stamped else None)
 
     def _table(self, rng: Generator, d: int) -> Task:
         context, queries = replace(self.tables, rows=self.rows, queries=600).task(rng, d)
         labels = np.where(np.arange(len(queries)) < len(queries) // 2, NORMAL, FAULT)
         kept = np.flatnonzero((labels == NORMAL) | (rng.random(len(labels)) < rng.uniform(0.02, 0.2)))
         order = rng.permutation(kept)
-        return Task(rng.permutation(context), np.zeros(len(context), bool), [(queries[order], labels[order])])
+        return Task(rng.permutation(context), [(queries[order], labels[order])])
 
     def _described(self, rng: Generator, task: Task) -> tuple[np.ndarray, ...]:
-        n, d = task.past.shape
-        names, reservoir = [f"{j:03}" for j in range(d)], Reservoir(next_refresh=n, fitted=n)
-        settings = Settings(columns=tuple(names), time="time" if task.step else NONE, counters=(NONE,))
+        (n, d), read = task.past.shape, STATISTICS_READ[VERSION]
+        names = tuple(f"{j:03}" for j in range(d))
+        model, time = self.model and str(self.model), "time" if task.step else NONE
+        engine = Engine(
+            Settings(warmup=min(n, WARMUP), columns=names, time=time, counters=(NONE,), model=model, device="cpu")
+        )
 
-        def stamped(rows: np.ndarray, start: int) -> np.ndarray:
-            return np.c_[rows, (task.step or 0) * np.arange(start, start + len(rows))]
+        def stamped(rows: np.ndarray, start: int) -> Records:
+            return encode_numbers([*names, "time"], np.c_[rows, (task.step or 0) * np.arange(start, start + len(rows))])
 
-        reservoir.append(encode_numbers([*names, "time"], stamped(task.past, 0)))
-        reservoir.status[:n] = np.where(task.excluded, Status.EXCLUDED, Status.ADMITTED)
-        reservoir.status[n - WAIT : n] = Status.WAITING
-        review_timing(reservoir, Verdicts(), settings)
-        context = Context(reservoir, n, settings, load_model(self.model, "cpu"))
-        timeline, parts = context.timeline, []
-        assert timeline is not None
+        process(engine, key := engine.new_key(), stamped(task.past, 0), with_reasons=False)
+        parts = []
         for future, labels in task.futures:
-            context.reserve(len(future))
-            with Position(context.moving):
-                reading = read([context], alone(len(future)), stamped(future, n))
+            done = Pass([replace(key, block=key.block.copy())], [len(future)], key.align(stamped(future, n)))
+            done.evidence = np.empty((len(future), d, 2 * STATISTICS), np.float32)
+            done.run(Do.BOTH | Do.UNREVIEWED, engine.rules, engine.model)
             wanted = np.flatnonzero(labels != UNSURE)
-            assert reading.trace is not None
-            evidence = place(timeline.scales, reading.trace.statistics[wanted])
             # A long fault counts for more than a short one, but each of its records for less.
             weights = np.bincount(labels)[labels[wanted]] ** -0.6
-            parts.append((evidence, reading.table_logits[wanted], reading.logits[wanted], labels[wanted], weights))
-        evidence, table_logits, logits, labels, weights = map(np.concatenate, zip(*parts, strict=True))
+            parts.append((done.evidence[wanted], done.outcomes["score"][wanted], labels[wanted], weights))
+        evidence, logits, labels, weights = map(np.concatenate, zip(*parts, strict=True))
         normal, faults = np.flatnonzero(labels == NORMAL), np.flatnonzero(labels == FAULT)
         loud, quiet = np.split(normal[np.argsort(-logits[normal])], [int(np.ceil(LOUD_SHARE * len(normal)))])
         after = np.flatnonzero(labels == RECOVERED) if RECOVERED in labels else quiet
@@ -178,4 +162,5 @@ class StreamPrior:
             rng.choice(after, AFTER),
             rng.choice(faults, FAULTY, p=weights[faults] / weights[faults].sum()),
         ]
-        return evidence[chosen, :, :d].transpose(0, 2, 1), table_logits[chosen], timeline.traits, context.table_traits
+        evidence = evidence[chosen][..., np.r_[:read, STATISTICS : STATISTICS + read]]
+        return evidence, key.block.columns["traits"].mT[:, :read].copy()

@@ -3,8 +3,8 @@ import subprocess
 import pytest
 
 from benchmarks.broker import free_port
+from fomostream.incident import Incident, Kind, Line
 from fomostream.io import alerts
-from fomostream.paging.incident import Incident, Kind, Line
 from tests.helpers import FOMOSTREAM, metric, wait_for
 from tests.paging.helpers import fleet
 

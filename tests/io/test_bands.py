@@ -8,14 +8,18 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from click.testing import CliRunner
 
 import fomostream
-from fomostream.io.dialect import Dialect
+from fomostream.cli import main
 from fomostream.io.digits import spell, spell_bands
 from fomostream.io.fields import ADDED
 from fomostream.io.json_format import SOURCE, JsonFormat
 from fomostream.io.kafka.answers import Answers
-from fomostream.stream.keyed import Streams
+from fomostream.keyed import Streams
+from fomostream.report.scored import read_scored
+from fomostream.report.unpacking import unpacked
+from fomostream.state.dialect import Dialect
 from fomostream.stream.results import Results
 from tests.helpers import as_json
 
@@ -67,6 +71,19 @@ def test_bands_follow_the_usual_fields_and_share_their_prefix(run, frame, tmp_pa
     assert out[other].tolist() == frame[other].tolist()
     assert out.iloc[:256, -3:].isna().all(axis=None)
     assert out.iloc[256:, -3:].to_numpy().tolist() == [BAND] * 44
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("other", ["load_high", "heat_low"])
+def test_a_report_and_a_backtest_read_past_bands(run, frame, tmp_path, kind, other):
+    frame, path = frame.rename(columns={"load": other}), tmp_path / f"out.{kind}"
+    run(saved(frame, kind), "--bands", "heat", "--output", path)
+    with unpacked(path) as text:
+        (chunk,) = read_scored(text)
+    assert (list(chunk.columns), chunk.fields.score.count()) == (list(frame), 44)
+    for command in ["report", path], ["backtest", tmp_path / "input", "--bands", "heat"]:
+        arguments = [*map(str, command), "-o", str(tmp_path / "page.html")]
+        assert CliRunner().invoke(main, arguments, catch_exceptions=False).exit_code == 0
 
 
 def test_a_rejected_record_has_empty_bands(run):

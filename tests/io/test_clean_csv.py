@@ -13,10 +13,10 @@ from fomostream.errors import InputError
 from fomostream.io import csv_clean, csv_format
 from fomostream.io.csv_format import CsvFormat
 from fomostream.io.csv_layout import CsvOptions, Layout
-from fomostream.io.dialect import Dialect
 from fomostream.io.lines import CutShort, LineReader, Oversized
 from fomostream.io.source import TextSource
 from fomostream.schema.cells import Records
+from fomostream.state.dialect import Dialect
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fomostream.io.csv_format import CsvFormat
 from fomostream.io.csv_layout import Layout
-from fomostream.io.dialect import Dialect
+from fomostream.state.dialect import Dialect
 from fomostream.stream.results import Results
 from tests.helpers import as_csv
 

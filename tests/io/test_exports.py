@@ -12,9 +12,9 @@ from click.testing import CliRunner
 import fomostream
 from fomostream.cli import main
 from fomostream.io.csv_layout import CsvOptions
-from fomostream.io.dialect import Dialect
 from fomostream.io.recognition import recognise
 from fomostream.report.scored import read_scored
+from fomostream.state.dialect import Dialect
 from tests.helpers import as_json
 
 COUNT, WARMUP = 90, ("--warmup", 60)

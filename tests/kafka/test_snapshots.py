@@ -20,10 +20,10 @@ from fomostream.io.kafka.state_log import Allowance, StateLog
 from fomostream.io.kafka.topics import prepare_topics
 from fomostream.io.kafka.transactions import commit
 from fomostream.io.tally import Tally
+from fomostream.keyed import Streams
 from fomostream.settings import Routing, Settings
 from fomostream.state import streams as state
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
 from tests.helpers import records, wait_for
 from tests.kafka import halting_worker
 from tests.kafka.helpers import piped, readings, without_source
@@ -161,7 +161,7 @@ def test_a_restore_holds_the_state_once(owner, rng, monkeypatch):
         kept, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert len(log.streams.engines) == 60
+    assert len(log.streams.keys) == 60
     assert peak < 1.5 * kept
 
 

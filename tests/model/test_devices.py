@@ -12,16 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fomostream.errors import InputError
-from fomostream.gpu import devices, dispatch
+from fomostream.gpu import devices
 from fomostream.gpu.passes import BYTES_PER_PASS
 from fomostream.model.scorer import Model, load_model
-from fomostream.settings import Settings
-from fomostream.stream.context import Context
-from fomostream.stream.engine import Engine
-from tests.helpers import records
-from tests.model.torch_helpers import STAGES, Fleet, assert_alike, in_torch, needs_gpu, on_each_device
-
-each_stage = pytest.mark.parametrize("stage", STAGES)
+from tests.model.torch_helpers import Fleet, assert_alike, in_torch, needs_gpu, on_each_device
 
 
 class Recording(TorchDispatchMode):
@@ -81,11 +75,8 @@ def graphs(gpu):
     return [known for known in gpu._shapes.values() if not isinstance(known, int)]
 
 
-@pytest.mark.parametrize(
-    ("stage", "architecture"),
-    [*((stage, {}) for stage in STAGES), ("table", {"embedding": "linear"}), ("time", {"time_width": 0})],
-)
-def test_a_pass_never_leaves_the_gpu(rng, monkeypatch, stage, architecture):
+@pytest.mark.parametrize("architecture", [{}, {"embedding": "linear"}])
+def test_a_pass_never_leaves_the_gpu(rng, monkeypatch, architecture):
     """A fake tensor has no values, so this also fails if one is read, which a graph could not capture."""
     fleet, calls = Fleet(rng, in_torch("cuda", **architecture), [100, 100], [3, 4]), recorded(monkeypatch)
     use(monkeypatch, devices.Device("cuda"))
@@ -93,17 +84,16 @@ def test_a_pass_never_leaves_the_gpu(rng, monkeypatch, stage, architecture):
     # Or it would work out tensors of one number on the real device.
     monkeypatch.setattr("torch._subclasses.fake_tensor.CONSTANT_NUMEL_LIMIT", 0)
     with FakeTensorMode(allow_non_fake_inputs=True):
-        assert len(fleet.run(stage)) == 7
+        assert len(fleet.run()) == 7
     assert {tensor.device.type for tensor in tensors([call[1:] for call in calls])} == {"cuda"}
 
 
 @on_each_device
-@each_stage
-def test_one_graph_serves_other_keys_and_rows(rng, device, gpu, stage):
+def test_one_graph_serves_other_keys_and_rows(rng, device, gpu):
     model = in_torch(device)
     for turn in range(devices.CAPTURE_AFTER + 3):
         fleet = Fleet(rng, model, rng.integers(800, 1280, 2), rng.integers(5, 9, 2))
-        assert_alike(fleet.run(stage), fleet.on_cpu(stage))
+        assert_alike(fleet.run(), fleet.on_cpu())
         assert len(graphs(gpu)) == (turn >= devices.CAPTURE_AFTER)
 
 
@@ -112,12 +102,12 @@ def test_threads_share_a_bounded_number_of_graphs(rng, monkeypatch, device, gpu)
     monkeypatch.setattr(devices, "MOST_SHAPES", 3)
     monkeypatch.setattr(devices, "CAPTURE_AFTER", 0)
     model = in_torch(device)
-    fleets = [Fleet(rng, model, [100], [count]) for count in (7, 8, 16, 16)]
+    fleets = [Fleet(rng, model, [100], [count]) for count in (4, 7, 8, 16, 16, 32)]
     with ThreadPoolExecutor(len(fleets)) as pool:
-        results = list(pool.map(lambda fleet: [fleet.run(stage) for stage in STAGES * 2], fleets))
+        results = list(pool.map(lambda fleet: [fleet.run() for _ in range(4)], fleets))
     for fleet, result in zip(fleets, results, strict=True):
-        for stage, actual in zip(STAGES * 2, result, strict=True):
-            assert_alike(actual, fleet.on_cpu(stage))
+        for actual in result:
+            assert_alike(actual, fleet.on_cpu())
     assert len(graphs(gpu)) == 3
 
 
@@ -143,18 +133,16 @@ def peak_bytes(device):
 def test_temporaries_are_bounded(rng, device, keys, size, count, columns):
     fleet = Fleet(rng, in_torch(device), [size] * keys, [count] * keys, columns)
     # Contexts stay on the device, and so are no temporaries.
-    dispatch.table_logits(fleet.scorers, fleet.owners[:1], fleet.rows[:1])
-    for stage in STAGES:
-        with peak_bytes(device) as peak:
-            fleet.run(stage)
-        assert BYTES_PER_PASS / 16 < peak[0] <= BYTES_PER_PASS, stage
+    fleet.run()
+    with peak_bytes(device) as peak:
+        fleet.run()
+    assert BYTES_PER_PASS / 16 < peak[0] <= BYTES_PER_PASS
 
 
-@pytest.mark.parametrize("stage", ["table", "matches"])
-def test_distances_use_no_product_that_tf32_could_round(rng, monkeypatch, stage):
+def test_distances_use_no_product_that_tf32_could_round(rng, monkeypatch):
     """The network's own products are `linear` and attention."""
     fleet, calls = Fleet(rng, in_torch("cpu"), [100], [4]), recorded(monkeypatch)
-    fleet.run(stage)
+    fleet.run()
     products = [result for operation, _, _, result in calls if operation.name().endswith(("mm", "matmul", "einsum"))]
     assert {product.dtype for product in products} == {torch.float64}
 
@@ -162,12 +150,11 @@ def test_distances_use_no_product_that_tf32_could_round(rng, monkeypatch, stage)
 @on_each_device
 def test_the_callers_precision_is_neither_used_for_distances_nor_changed(rng, device):
     fleet, before = Fleet(rng, in_torch(device), [700], [200], 32), torch.get_float32_matmul_precision()
-    expected = [fleet.run(stage) for stage in ("matches", "table")]
+    expected = fleet.run()
     torch.set_float32_matmul_precision("high")
     try:
         with torch.autocast(device):
-            np.testing.assert_array_equal(fleet.run("matches"), expected[0])
-            np.testing.assert_allclose(fleet.run("table"), expected[1], rtol=0.02, atol=0.02)
+            np.testing.assert_allclose(fleet.run(), expected, rtol=0.02, atol=0.02)
         assert torch.get_float32_matmul_precision() == "high"
     finally:
         torch.set_float32_matmul_precision(before)
@@ -189,40 +176,29 @@ def failing(monkeypatch):
     return lambda name: (Model(load_model(device="cpu").checkpoint, name), passes)
 
 
-@each_stage
-def test_auto_goes_on_with_the_cpu_when_the_gpu_fails(rng, monkeypatch, failing, caplog, stage):
+def test_auto_goes_on_with_the_cpu_when_the_gpu_fails(rng, monkeypatch, failing, caplog):
     monkeypatch.setattr("fomostream.model.scorer.GPU_WORK_PER_THREAD", 1)
     model, passes = failing("auto")
     fleet = Fleet(rng, model, [100, 400], [20, 50])
-    np.testing.assert_array_equal(fleet.run(stage), fleet.on_cpu(stage))
+    np.testing.assert_array_equal(fleet.dispatched()[20:], fleet.on_cpu()[20:])
     assert (len(passes), model.torch_device) == (2, "cpu")
     assert "the GPU has failed" in caplog.text
 
 
-@each_stage
-def test_cuda_raises_when_the_gpu_fails(rng, failing, stage):
+def test_cuda_raises_when_the_gpu_fails(rng, failing):
     with pytest.raises(InputError, match=r"the GPU has failed \(CUDA out of memory.\): use"):
-        Fleet(rng, failing("cuda")[0], [100, 400], [20, 50]).run(stage)
+        Fleet(rng, failing("cuda")[0], [100, 400], [20, 50]).dispatched()
 
 
-@each_stage
-def test_auto_keeps_small_work_on_the_cpu(rng, failing, stage):
+def test_auto_keeps_small_work_on_the_cpu(rng, failing):
     model, passes = failing("auto")
-    Fleet(rng, model, [1000], [50]).run(stage)
+    Fleet(rng, model, [1000], [50]).dispatched()
     assert (passes, model.torch_device) == ([], "cuda")
-
-
-def test_a_context_is_made_without_the_gpu(rng, failing):
-    (model, passes), engine = failing("cuda"), Engine(Settings(device="cpu"))
-    engine.process(records(rng.normal(size=(2000, 3))))
-    context = Context(engine.reservoir, engine.reservoir.size, engine.settings, model)
-    assert np.isfinite(context.reread(context.members)).all()
-    assert not passes
 
 
 @needs_gpu
 def test_auto_uses_a_real_gpu_for_large_work(rng):
     fleet = Fleet(rng, Model(load_model(device="cpu").checkpoint, "auto"), [5000], [200_000], 16)
-    assert_alike(fleet.run("table"), fleet.on_cpu("table"))
+    assert_alike(fleet.dispatched(), fleet.on_cpu())
     assert fleet.model.torch_device == "cuda"
     assert "cuda" in fleet.scorers[0].in_torch

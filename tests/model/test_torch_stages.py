@@ -1,17 +1,14 @@
-"""Each stage in torch against its kernel."""
+"""The table layers in torch against their kernels."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fomostream
-from fomostream.compiled.pinned import alone
-from fomostream.gpu import devices, dispatch
+from fomostream.gpu import devices
 from fomostream.gpu.table_logits import table_logits
 from fomostream.model.scorer import Scorer, load_model
-from fomostream.signals.timeline import match_together
-from tests.helpers import autoregressive
-from tests.model.torch_helpers import STAGES, Fleet, assert_alike, in_torch, on_each_device
+from tests.model.torch_helpers import Fleet, assert_alike, in_torch, on_each_device
 
 pytestmark = on_each_device
 
@@ -30,76 +27,54 @@ def test_the_table_kernel_equals_the_torch_definition(rng, device, rows, columns
     context, queries = np.split(awkward_table(rng, rows + 300, columns), [rows])
     queries[:50] *= 3
     queries[0, 0], queries[1] = 1e90, context[0]
-    scorer, members = Scorer(in_torch(device), context, gap), np.arange(rows)[:300]
+    scorer, members = Scorer(in_torch(device), context, gap), context[:300]
     with devices.open_device(device) as opened:
-        new = table_logits(opened, [scorer], alone(300), queries)
-        old = table_logits(opened, [scorer], alone(len(members)), context[members], members)
-    for defined, compiled in (new, scorer.logits(queries)), (old, scorer.member_logits(members)):
+        new = table_logits(opened, [scorer], np.zeros(300, int), queries)
+        old = table_logits(opened, [scorer], np.zeros(len(members), int), members)
+    for defined, compiled in (new, scorer.logits(queries)), (old, scorer.logits(members)):
         assert_alike(defined, compiled)
         np.testing.assert_allclose(defined, compiled, atol=0.1)
 
 
 @pytest.mark.parametrize("budget", [2**27, 2**21])
-@pytest.mark.parametrize("stage", STAGES)
-def test_keys_of_unlike_sizes_score_as_in_the_kernels(rng, monkeypatch, device, stage, budget):
+def test_keys_of_unlike_sizes_score_as_in_the_kernels(rng, monkeypatch, device, budget):
     monkeypatch.setattr("fomostream.gpu.passes.BYTES_PER_PASS", budget)
     fleet = Fleet(rng, in_torch(device), [60, 200, 250, 100, 700, 1100, 900, 80], [5, 8, 7, 1, 300, 33, 60, 0])
-    actual, expected = fleet.run(stage), fleet.on_cpu(stage)
+    actual, expected = fleet.run(), fleet.on_cpu()
     assert_alike(actual, expected)
     assert_alike(actual[:21], expected[:21])
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_keys_of_about_one_size_share_a_launch(rng, monkeypatch, device, stage):
+def test_keys_of_about_one_size_share_a_launch(rng, monkeypatch, device):
     fleet = Fleet(rng, in_torch(device), [800, 900, 1000, 1100, 1280], [5, 6, 7, 8, 8])
     launches, apply = [], devices.Launch.apply
     monkeypatch.setattr(devices.Launch, "apply", lambda *arguments: launches.append(1) or apply(*arguments))
-    assert_alike(fleet.run(stage), fleet.on_cpu(stage))
+    assert_alike(fleet.run(), fleet.on_cpu())
     assert len(launches) == 1
-
-
-def test_a_matcher_is_left_as_the_kernel_leaves_it_even_after_others_change_it(rng, device):
-    fleet = Fleet(rng, in_torch(device), [300, 700], [1500, 90])
-    fleet.run("matches")
-    for matcher in fleet.matchers:
-        matcher.admit(400, 0)
-    results = []
-    for match in match_together, lambda *arguments: dispatch.matches(fleet.model, *arguments):
-        with fleet.position():
-            found = match(fleet.matchers, fleet.owners)
-            results.append([found, *(np.append(each.past.profile, each.past.end) for each in fleet.matchers)])
-    assert_alike(results[1][0], results[0][0])
-    for expected, actual in zip(results[0][1:], results[1][1:], strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-4)
-
-
-def test_with_no_time_layer_the_evidence_is_mixed_evenly(rng, device):
-    fleet = Fleet(rng, in_torch(device, time_width=0), [100, 400], [30, 20])
-    np.testing.assert_allclose(fleet.run("time"), fleet.on_cpu("time"), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("embedding", ["linear", "geometric"])
 def test_an_architecture_with_no_kernel_scores_keys_together_as_apart(rng, device, embedding):
     model = in_torch(device, embedding=embedding, queries_read="context", norm_first=False, max_columns=20)
     fleet = Fleet(rng, model, [100, 100, 100, 150], [6, 7, 8, 30])
-    apart = [scorer.logits(fleet.rows[fleet.owners == key]) for key, scorer in enumerate(fleet.scorers)]
+    apart = fleet.dispatched()
     assert model.encoder is None
-    assert np.std(apart[-1]) > 1e-3
-    np.testing.assert_allclose(fleet.run("table"), np.concatenate(apart), atol=1e-4)
+    assert np.std(apart[-30:]) > 1e-3
+    np.testing.assert_allclose(fleet.run(), apart, atol=1e-4)
 
 
 def test_a_keyed_stream_scores_as_in_the_kernels(rng, monkeypatch, device):
-    frame = pd.DataFrame(autoregressive(rng, 2400, 3), columns=list("abc"))
+    frame = pd.DataFrame(rng.normal(size=(2400, 3)), columns=list("abc"))
     frame["key"] = rng.choice(list("xyz"), len(frame), p=[0.6, 0.25, 0.15])
     frame.loc[2000:2010, "a"] += 9
     frame.loc[1700:1705, "b"] = np.nan
     expected, model = fomostream.score(frame, key="key", device="cpu"), load_model(device="cpu")
-    stages, in_torch = set(), dispatch._in_torch
-    monkeypatch.setattr(dispatch, "_in_torch", lambda *arguments: stages.add(arguments[1]) or in_torch(*arguments))
+    launches, apply = [], devices.Launch.apply
+    monkeypatch.setattr(devices.Launch, "apply", lambda *arguments: launches.append(1) or apply(*arguments))
     for name, value in {"device": device, "torch_device": device, "torch_work": 0}.items():
         monkeypatch.setattr(model, name, value)
     actual, scored = fomostream.score(frame, key="key", device="cpu"), expected.status == "scored"
-    assert len(stages) == len(STAGES)
+    assert launches
     assert_alike(actual.score[scored], expected.score[scored])
     assert actual.is_outlier[scored].equals(expected.is_outlier[scored])
     assert actual.is_outlier[2000:2010].any()

@@ -6,18 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from fomostream.gpu import dispatch
+from fomostream.gpu import devices, dispatch
+from fomostream.gpu.table_logits import table_logits
 from fomostream.model.network import RouterPFN
 from fomostream.model.scorer import Model, Scorer, load_model
-from fomostream.model.time_scorer import TimeScorer
-from fomostream.signals.matching import MATCHES
-from fomostream.signals.timeline import Timeline, trace
-from fomostream.stream.position import Position
 from tests.helpers import autoregressive
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-STAGES = ("table", "time", "matches")
 
 
 def in_torch(device, **architecture):
@@ -34,46 +30,30 @@ def in_torch(device, **architecture):
 
 
 def assert_alike(actual, expected):
-    """Rounding may swap two neighbours, or two lags, that are all but equally far."""
+    """Rounding may swap two neighbours that are all but equally far."""
     assert np.mean(np.isclose(actual, expected, rtol=2e-3, atol=2e-3)) >= 0.99
 
 
 class Fleet:
-    """Each key has a context of one of the `sizes`, and one of the `counts` of new rows, written but not matched."""
+    """Each key has a context of one of the `sizes`, and one of the `counts` of new rows."""
 
     def __init__(self, rng, model, sizes, counts, columns=5):
         self.model, self.owners = model, np.repeat(np.arange(len(sizes)), counts)
-        self.scorers, self.time_scorers, self.timelines, rows = [], [], [], []
-        for size, count in zip(sizes, counts, strict=True):
-            past, new = np.split(autoregressive(rng, size + count, columns), [size])
-            # A fault that ends, so that the slow average is cut down to the quick one.
-            new[count // 8 : count // 3] += 6
-            members = np.r_[: size // 2, size // 2 + 20 : size]
-            timeline = Timeline(past, members, np.full((size, MATCHES), np.nan, np.float32), size)
-            timeline.forget(count)
-            self.scorers.append(Scorer(model, past))
-            self.time_scorers.append(TimeScorer(model, timeline.scales, timeline.traits, rng.random(2, np.float32)))
-            self.timelines.append(timeline)
-            rows.append(new)
-        self.rows, self.table = np.concatenate(rows), rng.normal(0, 6, len(self.owners))
-        self.matchers = [timeline.matcher for timeline in self.timelines]
-        with self.position():
-            self.trace = trace(self.timelines, self.owners, self.rows, None, self.rows.copy())
+        self.scorers = [Scorer(model, autoregressive(rng, size, columns)) for size in sizes]
+        self.rows = 1.5 * rng.normal(size=(len(self.owners), columns))
 
-    def position(self):
-        return Position([array for timeline in self.timelines for array in timeline.moving])
+    def run(self):
+        """In torch, all together."""
+        with devices.open_device(self.model.torch_device) as device:
+            return table_logits(device, self.scorers, self.owners, self.rows)
 
-    def run(self, stage):
-        if stage == "table":
-            return dispatch.table_logits(self.scorers, self.owners, self.rows)
-        if stage == "time":
-            return dispatch.time_logits(self.time_scorers, self.owners, self.trace.statistics, self.table)
-        with self.position():
-            return dispatch.matches(self.model, self.matchers, self.owners)
+    def dispatched(self):
+        return self._by_key(dispatch.table_logits)
 
-    def on_cpu(self, stage):
-        work, self.model.torch_work = self.model.torch_work, np.inf
-        try:
-            return self.run(stage)
-        finally:
-            self.model.torch_work = work
+    def on_cpu(self):
+        return self._by_key(Scorer.logits)
+
+    def _by_key(self, logits):
+        return np.concatenate(
+            [logits(scorer, self.rows[self.owners == key]) for key, scorer in enumerate(self.scorers)]
+        )

@@ -5,10 +5,10 @@ import pytest
 
 from fomostream.frames import from_table
 from fomostream.io.incident_lines import render
+from fomostream.keyed import Streams
 from fomostream.settings import Routing, Settings
 from fomostream.state.streams import dump_batch, dump_streams, load_batch, restore_streams
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
 from tests.paging.helpers import during, fleet
 
 

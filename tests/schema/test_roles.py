@@ -11,8 +11,7 @@ from fomostream.frames import from_table
 from fomostream.schema.cells import encode_mappings
 from fomostream.schema.roles import Role
 from fomostream.settings import Settings
-from fomostream.stream.engine import Engine
-from tests.helpers import autoregressive, reasons
+from tests.helpers import Stream, autoregressive, reasons
 
 ROWS = 1500
 INDEX = np.arange(ROWS)
@@ -21,9 +20,9 @@ NOISE = np.random.default_rng(1)
 
 
 def scored(rng, settings=None, **columns):
-    engine = Engine(Settings(**settings or {}))
+    engine = Stream(Settings(**settings or {}))
     results = engine.process(from_table(pd.DataFrame({"reading": rng.normal(size=ROWS), **columns})))
-    return engine.context.roles, results
+    return engine.key.schema.roles, results
 
 
 PASSENGERS = {
@@ -84,11 +83,11 @@ def test_a_version_is_no_date(rng, versions):
 
 
 def test_columns_that_have_left_the_context_are_forgotten(rng):
-    engine = Engine(Settings(context_size=100, warmup=60, adapt_after=20))
+    engine = Stream(Settings(context_size=100, warmup=60, adapt_after=20))
     for job in range(20):
         engine.process(encode_mappings([{"kept": rng.normal(), f"job{job}": rng.normal()} for _ in range(150)]))
-    assert {"kept", "job19"} <= engine.reservoir.names.keys() <= {"kept", "job17", "job18", "job19"}
-    assert engine.reservoir.values.shape[1] == len(engine.reservoir.names)
+    assert {"kept", "job19"} <= set(engine.key.schema.names) <= {"kept", "job17", "job18", "job19"}
+    assert engine.key.block.cells.shape[1] == len(engine.key.schema.names)
 
 
 def test_a_record_that_fills_the_limit_on_columns_does_not_keep_others_out(rng, run):

@@ -1,17 +1,19 @@
 """Each way to write a time is read as that time."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from fomostream import FoMoDetector
+from fomostream.block.layout import COUNTER
 from fomostream.frames import from_table
 from fomostream.schema.cells import encode
+from fomostream.schema.counters import to_rates
 from fomostream.schema.roles import Role
 from fomostream.settings import Settings
-from fomostream.stream.engine import Engine
-from fomostream.stream.measuring import Meter
-from tests.helpers import HOUR, noisy, office, reasons, times
+from tests.helpers import HOUR, Stream, noisy, office, reasons, times
 
 SECONDS = np.arange(400) * HOUR + 754
 WALL = times(SECONDS)
@@ -44,9 +46,15 @@ SPELLINGS = {
 
 
 def clock_of(stamps, **settings):
-    engine = Engine(Settings(**settings))
-    engine.process(from_table(pd.DataFrame({"when": stamps, "x": np.sin(np.arange(len(stamps)) ** 2)})))
-    return Meter(engine.reservoir, engine.reservoir.size).replay(engine.reservoir.rows).times
+    """How the clock that is found in these stamps goes through them."""
+    engine = Stream(Settings(**settings))
+    engine.process(given := from_table(pd.DataFrame({"when": stamps, "x": np.sin(np.arange(len(stamps)) ** 2)})))
+    clock, rows, times = engine.key.schema.clock, engine.key.align(given), []
+    state = clock.wound(rows)
+    for cell in clock.cells(rows):
+        to_rates(state, np.zeros(0, COUNTER), np.array([cell]), clock.zone, np.zeros((1, 0)))
+        times.append(state[["reached", "instant", "wall"]].item())
+    return SimpleNamespace(**dict(zip(("now", "instant", "wall"), np.transpose(times), strict=True)))
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -85,9 +93,9 @@ def test_a_doubtful_date_is_said_to_be_and_can_be_settled(run):
 
 def test_of_two_times_the_plain_one_is_found_and_either_can_be_named(rng):
     def roles(**settings):
-        engine = Engine(Settings(**settings))
+        engine = Stream(Settings(**settings))
         engine.process(from_table(pd.DataFrame({"timestamp": WALL, "shipped": WALL, "x": rng.normal(size=400)})))
-        return [name for name, role in engine.context.roles.items() if role is Role.TIME]
+        return [name for name, role in engine.key.schema.roles.items() if role is Role.TIME]
 
     assert (roles(), roles(time="shipped"), roles(time="none")) == (["timestamp"], ["shipped"], [])
 
@@ -95,7 +103,7 @@ def test_of_two_times_the_plain_one_is_found_and_either_can_be_named(rng):
 @pytest.mark.parametrize("as_text", [False, True])
 def test_a_duration_is_a_number(rng, as_text):
     took = pd.to_timedelta(np.r_[rng.normal(90, 2, 399), 200].round(), "s")
-    results = Engine(Settings()).process(from_table(pd.DataFrame({"took": took.astype(str) if as_text else took})))
+    results = Stream(Settings()).process(from_table(pd.DataFrame({"took": took.astype(str) if as_text else took})))
     assert reasons(results)[399].startswith("took=200 (expected ")
 
 

@@ -4,9 +4,9 @@ import subprocess
 import numpy as np
 import pytest
 
+from fomostream.keyed import Streams
 from fomostream.settings import Routing, Settings
 from fomostream.state.folder import StateFolder
-from fomostream.stream.keyed import Streams
 from tests.helpers import FOMOSTREAM, as_csv, autoregressive, wait_for
 
 

@@ -9,12 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fomostream.errors import InputError
+from fomostream.frames import to_batch
+from fomostream.keyed import Streams
 from fomostream.schema.cells import encode_mappings
 from fomostream.settings import Routing, Settings
+from fomostream.state.container import pack, unpack
 from fomostream.state.streams import dump_batch, dump_streams, load_batch, restore_streams
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
-from tests.helpers import FIXTURES, HOUR, autoregressive, noisy, office, reasons, records, times
+from tests.helpers import DAY, FIXTURES, HOUR, autoregressive, noisy, office, reasons, records, times
 
 ROWS = 2400
 
@@ -62,8 +64,8 @@ def test_results_depend_on_neither_batches_nor_restarts(whole, cuts, restart):
     streams = new_streams()
     for start, stop in pairwise([0, *sorted(cuts), ROWS]):
         results = streams.process(load_batch(dump_batch(batch(start, stop), []))[0])
-        np.testing.assert_allclose(results.scores, whole.scores[start:stop], rtol=1e-5)
-        np.testing.assert_allclose(results.p_values, whole.p_values[start:stop], rtol=1e-4)
+        np.testing.assert_array_equal(results.scores, whole.scores[start:stop])
+        np.testing.assert_array_equal(results.p_values, whole.p_values[start:stop])
         assert reasons(results) == {
             row - start: reason for row, reason in reasons(whole).items() if start <= row < stop
         }
@@ -105,12 +107,12 @@ def test_restarts_change_nothing_with_a_calendar_a_counter_and_durations(rng, ro
     whole = (streams := new_streams(**settings)).process(Batch(encode_mappings(inputs), None, {}))
     assert whole.promotions
     assert any(" on a " in reason for reason in reasons(whole).values())
-    assert streams.engines[""].reservoir.timing.counters == ["total"]
+    assert streams.keys[""].schema.counters == ("total",)
     streams, start = new_streams(**settings), 0
     while start < rows:
         part = slice(start, start := start + rng.integers(1, longest_batch + 1))
         results = streams.process(Batch(encode_mappings(inputs[part]), None, {}))
-        np.testing.assert_allclose(results.p_values, whole.p_values[part], rtol=1e-4)
+        np.testing.assert_array_equal(results.p_values, whole.p_values[part])
         saved, streams = dump_streams(streams), new_streams(**settings)
         restore_streams(streams, saved)
 
@@ -121,6 +123,19 @@ def test_state_serves_another_model_at_the_rate_asked_for(rng):
     before.process(Batch(records(values[:5000]), None, {}))
     restore_streams(after, dump_streams(before))
     assert 0.004 < after.process(Batch(records(values[5000:]), None, {})).flags.mean() < 0.025
+
+
+def test_a_block_of_another_layout_is_read_by_its_fields_names(rng):
+    seconds, streams = np.arange(0, 10 * DAY, 600), Streams(Settings(context_size=300), Routing())
+    frame = pd.DataFrame({"time": times(seconds), "load": noisy(rng, 10 + 200.0 * (seconds % DAY // 1800 == 4))})
+    streams.process(to_batch(frame[:-144], None))
+    _, header, arrays = unpack(dump_streams(streams))
+    fields = header["layout"]["column"]["fields"]
+    fields["since_renamed"] = fields.pop("summaries")
+    restore_streams(later := Streams(streams.settings, Routing()), pack(header, arrays))
+    assert later.keys[""].is_stale
+    causes = later.process(to_batch(frame[-144:].assign(load=10.0), None)).causes
+    assert causes[12][0].expected == pytest.approx(210, rel=0.2)
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +158,7 @@ def test_only_settings_that_shape_the_state_must_agree(saved):
     with pytest.raises(InputError, match="saved with --ignore unset, and this run has a"):
         restore_streams(new_streams(ignore=("a",)), saved)
     restore_streams(streams := new_streams(alpha=0.05, device="cpu"), saved)
-    assert set(streams.engines) == {"p", "q"}
+    assert set(streams.keys) == {"p", "q"}
 
 
 def test_the_count_of_tensors_does_not_grow_with_the_keys():

@@ -2,11 +2,8 @@ import numpy as np
 import pytest
 
 from fomostream.settings import Settings
-from fomostream.stream.admission import screen
-from fomostream.stream.engine import Engine
-from fomostream.stream.reservoir import Reservoir, Status
 from fomostream.stream.verdicts import OUTLIER, UNKNOWN
-from tests.helpers import autoregressive, flags, records, stream
+from tests.helpers import Stream, autoregressive, flags, records, stream
 
 
 @pytest.mark.parametrize(("columns", "shifted", "adapt_after"), [(1, 1, 1000), (8, 1, 1000), (8, 8, 1000), (4, 4, 200)])
@@ -77,18 +74,10 @@ def test_identical_rows_are_never_flagged(row):
     assert not results.flags.any()
 
 
-def test_screening_takes_its_share_of_the_admitted_records_only():
-    reservoir = Reservoir(60)
-    reservoir.append(records(np.ones(60)))
-    reservoir.status[:58], reservoir.status[58:] = Status.EXCLUDED, Status.ADMITTED
-    reservoir.logits[:58], reservoir.logits[58:] = 0, 50
-    assert screen(reservoir).tolist() == []
-
-
 def test_a_fault_verdict_that_matches_most_of_the_warm_up_leaves_a_context():
     values, verdicts = np.ones(100), np.full(100, UNKNOWN)
     values[[1, 27]], verdicts[[10, 30]] = (50, -70), OUTLIER
-    results = Engine(Settings(warmup=60)).process(records(values), verdicts)
+    results = Stream(Settings(warmup=60)).process(records(values), verdicts)
     assert np.isfinite(results.scores[60:]).all()
 
 
@@ -106,22 +95,20 @@ def test_extreme_settings_still_score(rng, settings):
     assert np.isfinite(stream(values, **settings).scores[300:]).all()
 
 
-def test_the_reservoir_stays_bounded_through_faults_and_new_regimes(rng):
-    engine, sizes = Engine(Settings(context_size=300, adapt_after=200)), []
+def test_a_block_stays_as_it_is_through_faults_and_new_regimes(rng):
+    engine, blocks = Stream(Settings(context_size=300, adapt_after=200)), []
     for step in range(100):
-        values = rng.normal(size=(250, 2)) + 20 * (step // 10)
+        values = autoregressive(rng, 250, 2) + 20 * (step // 10)
         values[100:200] += 100 * (step % 2)
         engine.process(records(values))
-        sizes.append(len(engine.reservoir.values))
-    assert max(sizes) < 8000
-    assert len(engine.context.members) <= 300
+        blocks.append(engine.key.block)
+    assert len(set(blocks[1:])) == 1
+    assert 160 <= engine.key.context_rows <= 300
 
 
 def test_the_context_keeps_up_with_the_stream(rng):
-    engine = Engine(Settings())
-    for _ in range(60):
-        engine.process(records(rng.normal(size=(500, 2))))
-        assert engine.reservoir.size - engine.context.members[-1] < 7100
-        past = engine.context.timeline.matcher.past
-        assert past.end[0] - np.flatnonzero(past.barred[0] == 0)[-1] < 1100
-    assert np.all(np.diff(engine.context.members) > 0)
+    engine = Stream(Settings())
+    for _ in range(20):
+        engine.process(records(values := autoregressive(rng, 500, 2)))
+        np.testing.assert_array_equal(engine.key.block.rows()[0][-500:], values)
+    assert 4950 < engine.key.context_rows <= 5000

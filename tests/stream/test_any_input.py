@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 from fomostream.schema.cells import LARGEST, encode, encode_mappings, unfolded
 from fomostream.settings import Settings
-from fomostream.stream.engine import Engine
-from tests.helpers import reasons, stream
+from tests.helpers import Stream, reasons, stream
 
 ROWS = 260
 cells = st.one_of(
@@ -52,7 +51,7 @@ def is_ordinary(cell):
 def test_no_record_can_crash_the_engine_or_get_a_score_that_is_not_finite(table, warmup, judged):
     records = encode_mappings([{f"c{index}": column[row] for index, column in enumerate(table)} for row in range(ROWS)])
     verdicts = np.array([judged.get(row, -1) for row in range(ROWS)])
-    results = Engine(Settings(context_size=120, warmup=warmup, adapt_after=40)).process(records, verdicts)
+    results = Stream(Settings(context_size=120, warmup=warmup, adapt_after=40)).process(records, verdicts)
     # The warm-up goes on while there is nothing to score.
     scored = ~np.isnan(results.scores)
     assert scored[warmup:].all() or not any(all(map(is_ordinary, column)) for column in table)

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fomostream.block.layout import DAYS
 from fomostream.frames import from_table
 from fomostream.settings import Settings
-from fomostream.signals.profile import CAPACITY, Profile
-from fomostream.stream.engine import Engine
-from tests.helpers import DAY, HOUR, autoregressive, noisy, office, reasons, timed, times
+from fomostream.signals.calendar import FIRST_DAY
+from tests.helpers import DAY, HOUR, Stream, autoregressive, noisy, office, reasons, timed, times
 
 
 def between(seconds, first_day, last_day):
@@ -88,7 +88,7 @@ def test_summer_time_is_no_news(rng, zone, change, written):
     stamps = {"in UTC": local.tz_convert("UTC"), "with offsets": local, "as the wall clock": local.tz_localize(None)}
     backup = wall % DAY // 1200 == 15
     frame = pd.DataFrame({"at": stamps[written].astype(str), "load": noisy(rng, office(wall) + 200 * backup)})
-    flags = Engine(Settings(timezone=zone if written == "in UTC" else None)).process(from_table(frame)).flags
+    flags = Stream(Settings(timezone=zone if written == "in UTC" else None)).process(from_table(frame)).flags
     after = np.arange(len(flags)) >= 34 * 144
     assert flags[after].mean() < 0.025
     assert flags[after & backup].mean() < 0.2
@@ -102,7 +102,7 @@ def test_odd_stamps_leave_the_calendar_whole(rng):
     stamps[rng.choice(len(seconds), 100)] = None
     stamps[[0, 1000, 3000, 4500]] = ["2099-01-01 00:00:00", "1970-01-01 00:00:00", "2035-06-01 12:00:00", "soon"]
     frame = pd.DataFrame({"time": stamps, "requests": noisy(rng, office(seconds + 4 * DAY * lull))})
-    flags = Engine(Settings()).process(from_table(frame)).flags
+    flags = Stream(Settings()).process(from_table(frame)).flags
     assert flags[between(seconds, 21, 36)].mean() < 0.025
     assert flags[lull].mean() > 0.7
 
@@ -113,12 +113,15 @@ def test_a_stream_with_no_calendar_scores_as_it_does_with_no_time(rng, memory):
     np.testing.assert_array_equal(*(timed(seconds, {"time": time}, x=values).scores for time in (None, "none")))
 
 
-def test_the_profile_holds_the_mean_and_spread_of_each_slot_and_stops_growing(rng):
-    seconds, profile = np.arange(0, 60 * DAY, 60.0), Profile()
-    values = rng.normal(1e9, 1, (len(seconds), 1))
-    profile.keep_columns(["x"])
-    for part in np.array_split(np.arange(len(seconds)), 77):
-        profile.add(seconds[part], values[part])
-    slots = pd.Series(values[:, 0] - 1e9).groupby((seconds + 150) // 300)
-    np.testing.assert_allclose(profile.means[:, 0] + (profile.origins - 1e9), slots.mean()[-CAPACITY:], atol=1e-5)
-    np.testing.assert_allclose(profile.spreads[:, 0], slots.std(ddof=0)[-CAPACITY:], atol=1e-3)
+def test_the_calendar_holds_the_mean_and_spread_of_each_slot_of_the_last_days(rng):
+    seconds, engine = np.arange(0, 60 * DAY - 150, 60), Stream()
+    frame = pd.DataFrame({"time": times(seconds), "x": rng.normal(1e9, 1, len(seconds))})
+    engine.process(from_table(frame))
+    (column,), slots = engine.key.block.columns, (frame.x - 1e9).groupby((seconds + 150) // 300)
+    calendar, rows = column["calendar"], np.argsort(column["calendar"]["days"])
+    assert calendar["days"].max() - FIRST_DAY == frame.time.iloc[-1].timestamp() // DAY
+    means = calendar["means"][rows].ravel() * column["unit"] + (column["origin"] - 1e9)
+    np.testing.assert_allclose(means, slots.mean()[-288 * DAYS :], atol=1e-5)
+    np.testing.assert_allclose(
+        calendar["spreads"][rows].ravel() * column["unit"], slots.std(ddof=0)[-288 * DAYS :], atol=1e-5
+    )

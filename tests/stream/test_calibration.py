@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 
 from fomostream.settings import Settings
-from fomostream.signals.timeline import FEWEST_ROWS
-from fomostream.stream.engine import Engine
-from tests.helpers import autoregressive, flags, records, stream
+from tests.helpers import Stream, autoregressive, flags, records, stream
 
 
-def test_a_steady_stream_is_flagged_at_alpha_in_every_quarter(rng):
-    p_values = stream(rng.normal(size=(40_000, 8))).p_values[256:]
+@pytest.mark.parametrize(("columns", "memory"), [(8, 0), (1, 0), (1, 0.9), (8, 0.9)])
+def test_a_steady_stream_is_flagged_at_alpha_in_every_quarter(rng, columns, memory):
+    p_values = stream(autoregressive(rng, 40_000, columns, memory)).p_values[256:]
     for quarter in np.array_split(p_values, 4):
         assert 0.005 < np.mean(quarter <= 0.01) < 0.02
     assert 0.0005 < np.mean(p_values <= 0.001) < 0.002
@@ -38,7 +37,7 @@ def daily(rng, period, drift=0.0):
     ],
 )
 def test_clean_streams_are_flagged_at_about_alpha(rng, make):
-    assert 0.002 < flags(make(rng))[256:].mean() < 0.02
+    assert 0.004 < flags(make(rng))[256:].mean() < 0.02
 
 
 @pytest.mark.parametrize("kind", ["cycle", "noise"])
@@ -80,15 +79,14 @@ def test_alpha_is_the_rate_on_awkward_streams(rng, kind):
 def test_a_tiny_context_knows_that_it_knows_little(rng, warmup):
     p_values = np.array([stream(rng.normal(size=(400, 2)), warmup=warmup).p_values[warmup:] for _ in range(10)])
     assert np.mean(p_values <= 0.01) < 0.02
-    assert np.mean(p_values[:, :20] <= 0.01) < (0.02 if warmup < FEWEST_ROWS else 0.06)
+    assert np.mean(p_values[:, :20] <= 0.01) < 0.02
     assert np.mean(p_values <= 0.2) > 0.08
 
 
 @pytest.mark.parametrize("temporal", ["auto", "off"])
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_copies_of_known_good_rows_are_no_stranger_than_new_rows(rng, temporal, shuffled):
-    known, engine = rng.normal(size=(4000, 3)), Engine(Settings(temporal=temporal))
-    engine.start_from(records(known))
+    engine = Stream(Settings(temporal=temporal), records(known := rng.normal(size=(4000, 3))))
     copies = rng.permutation(known) if shuffled else known
     assert engine.process(records(copies[:1500])).flags.mean() < 0.02
 

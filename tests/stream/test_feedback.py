@@ -5,9 +5,8 @@ from sklearn.metrics import roc_auc_score
 from fomostream import FoMoDetector
 from fomostream.settings import Settings
 from fomostream.sklearn import FoMoOutlierDetector
-from fomostream.stream.engine import Engine
 from fomostream.stream.verdicts import CAPACITY
-from tests.helpers import as_csv, records, stream
+from tests.helpers import Stream, as_csv, records, stream
 
 
 def cluster(rng, columns, offset, count=100):
@@ -59,13 +58,13 @@ def test_p_values_stay_calibrated_with_faults_that_overlap_the_normal(rng):
     values, verdicts = rng.normal(size=(20_000, 5)), np.full(20_000, -1)
     values[300:3000:50] += 1.5
     verdicts[300:3000:50], verdicts[301:3000:50] = 1, 0
-    assert 0.004 < np.mean(Engine(Settings()).process(records(values), verdicts).p_values[3000:] <= 0.01) < 0.02
+    assert 0.004 < np.mean(Stream(Settings()).process(records(values), verdicts).p_values[3000:] <= 0.01) < 0.02
 
 
 def test_the_store_of_verdicts_is_bounded(rng):
-    engine = Engine(Settings(context_size=300))
+    engine = Stream(Settings(context_size=300))
     engine.process(records(rng.normal(size=(3000, 2))), np.zeros(3000))
-    assert CAPACITY <= len(engine.verdicts.rows) <= 1.25 * CAPACITY + 1
+    assert CAPACITY <= len(engine.key.verdicts.rows) <= 1.25 * CAPACITY + 1
 
 
 def test_the_feedback_column_is_no_feature_and_counts_after_its_record(rng, run):

@@ -1,5 +1,6 @@
-"""Many keys in one call of the kernels, and steady streams."""
+"""Many keys in one call of the step, and the slabs that hold them."""
 
+import mmap
 import multiprocessing
 
 import numpy as np
@@ -7,16 +8,13 @@ import pandas as pd
 import pytest
 
 import fomostream
+from fomostream.block.slab import Block
 from fomostream.frames import from_table, to_batch
+from fomostream.keyed import Streams
 from fomostream.settings import Routing, Settings
-from fomostream.state.streams import dump_engines, dump_streams, load_engines, restore_streams
-from fomostream.stream import reading, steady
-from fomostream.stream.baseline import Baseline
-from fomostream.stream.engine import Engine
-from fomostream.stream.keyed import Streams
-from tests.helpers import HOUR, autoregressive, records
-
-SMALL = Settings(context_size=500)
+from fomostream.state.streams import dump_streams, restore_streams
+from fomostream.stream import passes
+from tests.helpers import DAY, HOUR, Stream, autoregressive, noisy, office, records, times
 
 
 def device(rng, name, rows):
@@ -47,69 +45,89 @@ def fleet(rng):
     return streams, frame[-30:]
 
 
-def test_a_record_for_each_key_is_one_call(fleet, monkeypatch):
-    (streams, frame), calls, logits = fleet, [], reading.table_logits
-    monkeypatch.setattr(reading, "table_logits", lambda *given: calls.append(given) or logits(*given))
+@pytest.fixture
+def steps(monkeypatch):
+    """The rows of each call of the step."""
+    calls, advance = [], passes.advance
+    monkeypatch.setattr(passes, "advance", lambda *given: calls.append(len(given[2])) or advance(*given))
+    return calls
+
+
+def test_a_record_for_each_key_is_one_call(fleet, steps):
+    streams, frame = fleet
     assert np.isfinite(streams.process(to_batch(frame, "key")).scores).all()
-    assert len(calls) == 1
+    assert steps == [30]
 
 
-def test_a_restored_key_makes_its_context_when_its_next_record_comes(fleet, monkeypatch):
-    (streams, frame), made, make = fleet, [], Baseline.__init__
-    monkeypatch.setattr(Baseline, "__init__", lambda *given: made.append(given) or make(*given))
+def test_a_restore_builds_nothing(fleet, steps):
+    streams, frame = fleet
     restored, saved = Streams(streams.settings, streams.routing, quiet=True), dump_streams(streams)
     restore_streams(restored, saved)
-    assert [each.context_rows for each in restored.engines.values()] == [
-        each.context_rows for each in streams.engines.values()
-    ]
-    assert (dump_streams(restored), made) == (saved, [])
+    assert dump_streams(restored) == saved
     batch = to_batch(frame[:2], "key")
     assert restored.process(batch).scores.tolist() == streams.process(batch).scores.tolist()
-    assert len(made) == 2
+    assert steps == [2, 2]
 
 
-def test_a_steady_stream_scores_the_same_through_restarts_and_with_no_thread_for_drafts(rng, monkeypatch):
-    frame = pd.DataFrame(autoregressive(rng, 14_000, 2, 0.5)).assign(time=1.7e9 + np.arange(14_000))
-    frame["sent_total"] = rng.random(14_000).cumsum()
-    whole = Engine(SMALL).process(every := from_table(frame)).p_values
-    monkeypatch.setattr(steady, "MOST_IN_BACKGROUND", 0)
-    engine, parts, stages = Engine(SMALL), [], set()
-    for start in range(0, 14_000, 700):
-        engine = load_engines(dump_engines({"": engine}, {}), SMALL)[""]
-        parts.append(engine.process(every.take(slice(start, start + 700))).p_values)
-        stages.add((engine.reservoir.served > engine.reservoir.fitted, engine.reservoir.drafted > 0))
-    assert len(stages) == 4
-    np.testing.assert_array_equal(np.concatenate(parts), whole)
+def test_a_series_keeps_its_block_once_it_knows_its_week(rng, steps):
+    seconds, engine = np.arange(30_000) * 300, Stream()
+    frame = pd.DataFrame(
+        {"time": times(seconds), "load": noisy(rng, office(seconds)), "heat": autoregressive(rng, 30_000, 1)[:, 0]}
+    )
+    frame.loc[20_000:, "heat"] += 12
+    engine.process(from_table(frame[:9000]))
+    block = engine.key.block
+    assert engine.process(from_table(frame[9000:])).promotions
+    assert engine.key.block is block
 
 
-def test_a_steady_stream_is_not_stopped_for_a_refresh_until_it_changes(rng, monkeypatch):
-    engine, refreshes, refresh = Engine(Settings()), [], Engine._refresh
-    engine.process(records(rng.normal(size=(7000, 2))))
-    monkeypatch.setattr(Engine, "_refresh", lambda *given: refreshes.append(given) or refresh(*given))
-    engine.process(records(rng.normal(size=(15_000, 2))))
-    assert not refreshes
-    assert engine.process(records(rng.normal(size=(2500, 2)) + 10)).promotions
+def test_a_young_key_has_written_little_of_its_block(rng):
+    (engine := Stream()).process(records(autoregressive(rng, 300, 3)))
+    pages = np.unique(np.flatnonzero(engine.key.block.written_lines()) * 64 // mmap.PAGESIZE)
+    assert len(pages) * mmap.PAGESIZE < max(engine.key.block.lines.nbytes / 4, 32 * mmap.PAGESIZE)
+
+
+def test_a_slab_grows_without_moving_a_block_and_gives_a_row_out_again_as_new():
+    blocks = [Block(7, 1, 300) for _ in range(40)]
+    for index, block in enumerate(blocks):
+        block.cells[:], block.columns["ring"] = index + 1, 1
+    address = blocks.pop().address
+    del block
+    again = [Block(7, 1, 300) for _ in range(40)]
+    assert address in [each.address for each in again]
+    assert not any(each.cells.any() or each.columns["ring"].any() for each in again)
+    assert [np.unique(each.cells).item() for each in blocks] == list(range(1, 40))
+
+
+@pytest.mark.parametrize("appears", [True, False])
+def test_a_column_that_appears_or_leaves_does_not_cost_the_others_their_calendar(rng, appears):
+    seconds = np.arange(0, 30 * DAY, 600)
+    job, is_late = seconds % DAY // 1800 == 4, seconds > 20 * DAY
+    other = np.where(is_late == appears, rng.normal(size=len(seconds)), np.nan)
+    load = noisy(rng, 10 + 200.0 * (job & (seconds < 29 * DAY)))
+    engine = Stream(Settings(context_size=300, adapt_after=100))
+    flags = engine.process(from_table(pd.DataFrame({"time": times(seconds), "load": load, "other": other}))).flags
+    assert ("other" in engine.key.schema.numeric) == appears
+    assert flags[job & (seconds > 22 * DAY) & (seconds < 29 * DAY)].mean() < 0.2
+    assert flags[job & (seconds > 29 * DAY)].all()
 
 
 def test_a_rare_new_category_in_a_steady_stream_is_learned(rng):
     modes = np.where((np.arange(13_000) >= 7000) & (np.arange(13_000) % 80 == 0), "rinse", "wash")
-    flags = Engine(Settings()).process(from_table(pd.DataFrame({"x": rng.normal(size=13_000), "mode": modes}))).flags
+    flags = Stream(Settings()).process(from_table(pd.DataFrame({"x": rng.normal(size=13_000), "mode": modes}))).flags
     assert flags[modes == "rinse"][:5].all()
     assert flags[modes == "rinse"][-20:].mean() < 0.5
 
 
-DRAFTING = []
+FORKED = []
 
 
 def go_on():
-    engine, values = DRAFTING
+    engine, values = FORKED
     return engine.process(records(values)).scores.sum()
 
 
-def test_a_child_that_is_forked_during_a_draft_makes_its_own(rng):
-    engine = Engine(SMALL)
-    while not engine.reservoir.drafted:
-        engine.process(records(rng.normal(size=(max(engine.reservoir.next_refresh - engine.reservoir.size, 1), 2))))
-    DRAFTING[:] = engine, rng.normal(size=(4000, 2))
+def test_a_forked_child_has_blocks_of_its_own(rng):
+    FORKED[:] = Stream(None, records(rng.normal(size=(1000, 2)))), rng.normal(size=(2000, 2))
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(go_on).get(60) == go_on()

@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
+from fomostream.keyed import Streams
 from fomostream.schema.cells import encode_mappings
 from fomostream.settings import Routing, Settings
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
 from tests.helpers import as_json, reasons
 
 SPIKE = {"t": 50, "u": 20}

@@ -5,10 +5,10 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
+from fomostream.keyed import Streams
+from fomostream.preload import preload_kernels
 from fomostream.settings import Routing, Settings
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
-from fomostream.stream.preload import preload_kernels
 from tests.helpers import DAY, office, records, timed
 
 

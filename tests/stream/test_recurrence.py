@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from fomostream.settings import Settings
-from fomostream.stream.engine import Engine
 from fomostream.stream.verdicts import OUTLIER, UNKNOWN
-from tests.helpers import flags, records
+from tests.helpers import Stream, flags, records
 
 RUNNING, CLEANING, IDLE = range(3)
 
@@ -33,7 +32,7 @@ def test_a_mode_that_a_verdict_calls_a_fault_is_never_learned(rng):
     values, mode = machine(rng, 20, (330, 45, 120))
     verdicts = np.full(len(mode), UNKNOWN)
     verdicts[np.flatnonzero(mode == CLEANING)[10]] = OUTLIER
-    flagged, late = Engine(Settings()).process(records(values), verdicts).flags, np.arange(len(mode)) > 6000
+    flagged, late = Stream(Settings()).process(records(values), verdicts).flags, np.arange(len(mode)) > 6000
     assert flagged[late & (mode == CLEANING)].mean() > 0.95
     assert flagged[late & (mode == IDLE)].mean() < 0.2
 

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from fomostream.settings import Settings
-from fomostream.stream.engine import Engine
-from tests.helpers import autoregressive, flags, reasons, records, stream
+from fomostream import FoMoDetector
+from tests.helpers import autoregressive, flags, reasons, stream
 
 START, ROWS = 3000, 3400
 
@@ -38,14 +37,25 @@ def test_a_lasting_fault_is_flagged_and_blamed(rng, fault, kind, columns):
     assert sum(row < START for row in found) < 0.03 * START
 
 
-def test_a_spike_within_the_range_is_flagged_and_leaves_no_long_echo(rng):
+def test_a_spike_within_the_range_is_flagged_and_leaves_no_echo(rng):
     values = autoregressive(rng, ROWS, 1, 0.99)
     spikes = np.arange(START, ROWS, 100)
     values[spikes] -= 1.5 * np.sign(values[spikes])
     flagged = flags(values)
     assert flagged[spikes].all()
-    assert flagged[spikes + 8].sum() <= 1
+    assert flagged[spikes + 1].sum() <= 1
     assert flags(values, temporal="off")[spikes].sum() <= 1
+
+
+@pytest.mark.parametrize("size", [15, 1e9])
+@pytest.mark.parametrize("columns", [1, 6])
+@pytest.mark.parametrize("kind", ["white", "autoregressive", "periodic"])
+def test_a_wild_reading_leaves_no_echo(rng, kind, columns, size):
+    values, spikes = sensors(rng, kind, columns), np.arange(1000, START, 700)
+    values[spikes, 0] += size
+    flagged = flags(values)
+    assert flagged[spikes].all()
+    assert flagged[spikes[:, None] + np.arange(1, 21)].sum() <= 3
 
 
 def test_a_broken_relation_is_flagged(rng):
@@ -61,7 +71,7 @@ def test_a_cycle_that_slips_is_flagged(rng, columns):
     assert flags(values)[START : START + 100].mean() > 0.7
 
 
-@pytest.mark.parametrize(("size", "most_lost"), [(3, 0.01), (0.8, 0.025)], ids=["plain outliers", "faint ones"])
+@pytest.mark.parametrize(("size", "most_lost"), [(3, 0.01), (0.8, 0.01)], ids=["plain outliers", "faint ones"])
 def test_time_evidence_costs_shuffled_data_little_accuracy(rng, size, most_lost):
     is_outlier = rng.random(6000) < 0.04
     values = rng.normal(size=(6000, 2)) @ rng.normal(size=(2, 6)) + rng.normal(0, 0.3, (6000, 6))
@@ -82,13 +92,12 @@ def test_a_score_never_depends_on_later_records(rng):
 @pytest.mark.parametrize("memory", [0, 0.9])
 def test_a_fault_in_one_of_ten_correlated_columns_is_named_first(rng, memory):
     values = autoregressive(rng, 3100, 3, memory) @ rng.normal(size=(3, 10)) + rng.normal(0, 0.3, (3100, 10))
-    engine, named = Engine(Settings()), []
-    engine.process(records(values[:3000]))
+    detector, named = FoMoDetector(), []
+    detector.learn_many(values[:3000])
     for index, row in enumerate(values[3000:, None]):
         faulty = row + 3 * values.std(axis=0) * np.eye(10)[index % 10] * rng.choice([-1, 1])
-        blame = engine.blame(engine.preview.assess(records(faulty)))
-        named.append(next(iter(blame.shares(0))) == f"c{index % 10}")
-        engine.process(records(row))
+        named.append(next(iter(detector.explain_one(dict(enumerate(faulty[0]))))) == index % 10)
+        detector.learn_many(row)
     assert np.mean(named) >= 0.9
 
 

@@ -17,15 +17,15 @@ from itertools import chain, islice
 from kafka.errors import CommitFailedError
 
 from fomostream.errors import InputError
-from fomostream.io.dialect import Dialect
+from fomostream.incident import Line
 from fomostream.io.kafka.cluster import Cluster
 from fomostream.io.kafka.slots import HEAD, LAST, Bank, SlotReader
 from fomostream.io.kafka.transactions import Message
-from fomostream.paging.incident import Line
+from fomostream.keyed import Streams
 from fomostream.state import streams as state
 from fomostream.state.container import FORMAT
+from fomostream.state.dialect import Dialect
 from fomostream.stream.batch import Batch
-from fomostream.stream.keyed import Streams
 
 # Well under the broker's default limit on a message.
 CHUNK_BYTES = 2**19
@@ -102,7 +102,7 @@ class StateLog:
             state.restore_streams(self.streams, first, is_continued=bool(second))
             entries = chain(second, entries)
             for part in islice(entries, self._bank.parts - 1):
-                self.streams.engines |= state.load_engines(part, self.streams.settings)
+                self.streams.keys |= state.load_part(part, self.streams.engine)
             for entry in entries:
                 self.streams.replay(*state.load_batch(entry))
         except InputError as error:
@@ -146,7 +146,7 @@ class StateLog:
         self._unused.update(self._bank.slot_keys())
         self._bank, self._snapshot, self._unwritten = snapshot.bank, None, []
         # With no journal, state that has no key does not bind the settings.
-        self._journal_room = max(snapshot.size, LEAST_JOURNAL_BYTES) if self.streams.engines else 0
+        self._journal_room = max(snapshot.size, LEAST_JOURNAL_BYTES) if self.streams.keys else 0
 
     def _head(self) -> bytes:
         source = {"topic": self.cluster.topic, "topic_id": self.topic_id, "offset": self.offset}

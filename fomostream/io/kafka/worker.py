@@ -44,8 +44,8 @@ from fomostream.io.kafka.transactions import FATAL, Message, Refused, close, com
 from fomostream.io.kafka.verdicts import VerdictReader
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.tally import Tally
-from fomostream.stream.keyed import Streams
-from fomostream.stream.preload import preload_kernels
+from fomostream.keyed import Streams
+from fomostream.preload import preload_kernels
 
 log = logging.getLogger(__name__)
 

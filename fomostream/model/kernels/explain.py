@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled, inlined, step
-from fomostream.compiled.pinned import Pins, run_end
+from fomostream.compiled.compiler import allocating, compiled, inlined
 from fomostream.model.kernels.search import group_size
 from fomostream.model.kernels.table_evidence import condition, neighbours, place
 from fomostream.model.layout import METRICS, NEIGHBOURS, Dependence, Geometry, Marginals
@@ -18,17 +17,17 @@ DISAGREEMENT = 2.0
 
 
 @compiled
-def explain(contexts: Pins, owners: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def explain(geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Blame and expected values, both shaped as `rows`."""
-    repaired, blame, expected, start = rows.copy(), np.zeros(rows.shape), np.empty(rows.shape), 0
-    while start < len(rows):
-        part = slice(start, run_end(owners, start, group_size(rows.shape[1])))
-        _repair(contexts[owners[start]][0], repaired[part], blame[part], expected[part])
-        start = part.stop
+    repaired, blame, expected = rows.copy(), np.zeros(rows.shape), np.empty(rows.shape)
+    together = group_size(rows.shape[1])
+    for start in range(0, len(rows), together):
+        part = slice(start, start + together)
+        _repair(geometry, repaired[part], blame[part], expected[part])
     return blame, expected
 
 
-@step
+@allocating
 def _repair(geometry: Geometry, rows: np.ndarray, blame: np.ndarray, expected: np.ndarray) -> None:
     """One bad feature makes those that depend on it look wrong too. So the worst is repaired to what the others
     predict, and the row is looked at again.

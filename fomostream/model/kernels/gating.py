@@ -1,133 +1,185 @@
-"""Time evidence and table logits to logits: the compiled twin of `fomostream.model.gating`.
+"""The time layer, compiled: the twin of `fomostream.model.gating`.
 
-Shapes: d columns, p = d padded to whole vectors, K statistics, u units.
+Tokens are held as (features, statistics), so that a vector has one feature of all of a column's tokens.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
-from fomostream.compiled.compiler import compiled, step
-from fomostream.compiled.lanes import LANES, fma, load, padded, splat, sqrt, store
-from fomostream.compiled.pinned import Pins, run_end
-from fomostream.evidence import TIME_EVIDENCE
-from fomostream.model.checkpoint import Checkpoint
-from fomostream.model.kernels.layers import Layers
+from fomostream.block.layout import Record
+from fomostream.compiled.compiler import inlined, step
+from fomostream.compiled.lanes import (
+    LANES,
+    Lanes,
+    exp,
+    first_lanes,
+    fma,
+    largest,
+    load,
+    load32,
+    load64,
+    maximum,
+    number,
+    splat,
+    splat32,
+    sqrt,
+    store,
+    total,
+)
+from fomostream.evidence import STATISTICS, TRAITS
+from fomostream.model.kernels.layers import NORM_EPSILON
+from fomostream.model.kernels.time_weights import BIAS, Map
 from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING, GATE_RANGE
-from fomostream.signals.scales import place
 
-# Their evidence stays in the L1 cache.
-CELLS_PER_PASS = 128
-
-
-class Weighing(NamedTuple):
-    """The time layer, as gated by one context."""
-
-    gates: np.ndarray  # (2 K, p)
-    direct: np.ndarray  # (2 K,)
-    mix: np.ndarray  # (u, 2 K), where u is a multiple of 4
-    knee: np.ndarray  # (u,)
-    gain: np.ndarray  # (u,)
-    pooling: np.ndarray  # (6,)
-    bias: float
-    table_median: float
-    columns: int
+# The buffers among the room for tokens.
+_TOKENS, _NORMED, _QUERIES, _KEYS, _VALUES, _READ, _SUMMARY, _SHARES = np.arange(8)
+_GATHER_KEY, _GATHER_VALUE, _GATHER_OUT, _QUERY, _KEY, _VALUE, _OUT, _WIDEN, _NARROW, _GATE, _TRAIT = np.arange(
+    len(Map)
+)
 
 
-class GateEncoder(Layers):
-    """Sets the gates for a context. With no time layer in the checkpoint, they are those of the even mix."""
-
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__(checkpoint)
-        self.architecture = checkpoint.architecture
-        direct, mix, knee, gain = np.zeros(TIME_EVIDENCE), np.zeros((TIME_EVIDENCE, 0)), np.zeros(0), np.zeros(0)
-        if self.architecture.time_width:
-            direct, mix, knee, gain = (self.weights[f"time.{name}"] for name in ("direct", "mix", "knee", "gain"))
-        units = [3 * softmax(mix, axis=0).T, knee, np.exp(gain) / max(len(gain), 1)]
-        units = [np.concatenate([part, np.zeros((-len(gain) % 4, *part.shape[1:]))]) for part in units]
-        self.fixed = [np.ascontiguousarray(part, np.float32) for part in (softmax(direct), *units)]
-
-    def encode(self, traits: np.ndarray, table_traits: np.ndarray) -> Weighing:
-        d = len(traits)
-        gates, pooling, bias = np.ones((TIME_EVIDENCE, padded(d)), np.float32), np.array(EVEN_POOLING), EVEN_BIAS
-        if self.architecture.time_width:
-            layer, tokens = "time.layer", self.weights["time.statistics"] + self._linear("time.trait", traits)
-            if self.architecture.queries_read == "routers":
-                readers = self._norm(f"{layer}.attention_norm", tokens)
-                tokens = tokens + self._attend(f"{layer}.distribute", readers, self._summarise(layer, tokens))
-            tokens = self._feed(layer, tokens)
-            gates[:, :d] = _factor(self._linear("time.gate", tokens)).T.reshape(TIME_EVIDENCE, d)
-            columns = tokens.mean(axis=1)
-            stream = self._linear("time.stream", np.r_[columns.mean(axis=0), columns.max(axis=0), table_traits / 4])
-            pooling, bias = pooling * _factor(stream[1:]), bias + 4 * float(stream[0])
-        direct, mix, knee, gain = self.fixed
-        return Weighing(gates, direct, mix, knee, gain, pooling, float(bias), float(table_traits[0]), d)
-
-
-def _factor(raw: np.ndarray) -> np.ndarray:
-    return np.exp(GATE_RANGE * np.tanh(raw / GATE_RANGE))
-
-
-@compiled
-def weigh_statistics(layers: Pins, owners: np.ndarray, statistics: np.ndarray, table_logits: np.ndarray) -> np.ndarray:
-    """Logits, from statistics (rows, K, p). `layers` hold a context's scales and its weighing."""
-    logits, start = np.empty(len(owners)), 0
-    while start < len(owners):
-        scales, weighing = layers[owners[start]]
-        stop = run_end(owners, start, CELLS_PER_PASS // statistics.shape[2])
-        for row, logit in enumerate(weigh(weighing, place(scales, statistics[start:stop]), table_logits[start:stop])):
-            logits[start + row] = logit
-        start = stop
-    return logits
-
-
-@compiled
-def weigh(weighing: Weighing, evidence: np.ndarray, table_logits: np.ndarray) -> np.ndarray:
-    """Logits, from evidence (rows, 2 K, p) and each row's table logit."""
-    cells, logits = weigh_cells(weighing, evidence), np.empty(len(evidence))
-    for row in range(len(logits)):
-        worst, mean, squares = -np.inf, 0.0, 1e-6
-        for cell in cells[row, : weighing.columns]:
-            worst, mean, squares = max(worst, cell), mean + cell / weighing.columns, squares + max(cell, 0) ** 2
-        table = table_logits[row] - weighing.table_median
-        pooled = (worst, mean, math.sqrt(squares), table, _softplus(table - 4), math.log1p(_softplus(table - 2)))
-        logits[row] = weighing.bias
-        for slot, value in enumerate(pooled):
-            logits[row] += weighing.pooling[slot] * value
-    return logits
+@inlined
+def weigh_cell(weights: Record, column: Record, cell: Record, room: np.ndarray) -> float:
+    """What the gated evidence makes of a cell. It is 0 for a usual one."""
+    gated = load64(cell.evidence, (0, 0)) * load64(column.gates, (0, 0))
+    logit = np.float64(total(gated * load64(weights.direct, (0,))))
+    store(room, (0, 0), gated)
+    for first in range(0, weights.units, LANES):
+        # Four sums at a time, since one alone would wait on its own last step.
+        a = b = c = d = splat(0)
+        for kind in range(0, 2 * STATISTICS, 4):
+            a = fma(number(room, (0, kind)), load(weights.mix, (kind, first)), a)
+            b = fma(number(room, (0, kind + 1)), load(weights.mix, (kind + 1, first)), b)
+            c = fma(number(room, (0, kind + 2)), load(weights.mix, (kind + 2, first)), c)
+            d = fma(number(room, (0, kind + 3)), load(weights.mix, (kind + 3, first)), d)
+        x = a + b + c + d - load(weights.knee, (first,))
+        logit += total(load(weights.gain, (first,)) * (x / sqrt(fma(x, x, 1)) - load(weights.at_rest, (first,))))
+    return logit
 
 
 @step
-def weigh_cells(weighing: Weighing, evidence: np.ndarray) -> np.ndarray:
-    """(rows, p): what the time evidence makes of each cell. It is 0 for a usual one."""
-    gates, direct, mix, knee, gain = weighing[:5]
-    cells, gated = np.empty((len(evidence), gates.shape[1]), np.float32), np.empty((TIME_EVIDENCE, LANES), np.float32)
-    at_rest = 0.0
-    for unit in range(len(gain)):
-        at_rest -= gain[unit] * knee[unit] / math.sqrt(1 + knee[unit] ** 2)
-    for row in range(len(evidence)):
-        for j in range(0, gates.shape[1], LANES):
-            cell = splat(-at_rest)
-            for kind in range(TIME_EVIDENCE):
-                value = load(evidence, (row, kind, j)) * load(gates, (kind, j))
-                store(gated, (kind, 0), value)
-                cell = fma(direct[kind], value, cell)
-            # Four units at a time, since one sum alone would wait on its own last step.
-            for unit in range(0, len(gain), 4):
-                a, b, c, d = splat(0), splat(0), splat(0), splat(0)
-                for kind in range(TIME_EVIDENCE):
-                    value = load(gated, (kind, 0))
-                    a, b = fma(mix[unit, kind], value, a), fma(mix[unit + 1, kind], value, b)
-                    c, d = fma(mix[unit + 2, kind], value, c), fma(mix[unit + 3, kind], value, d)
-                for index, mixed in enumerate((a, b, c, d)):
-                    x = mixed - knee[unit + index]
-                    cell = fma(gain[unit + index], x / sqrt(fma(x, x, 1)), cell)
-            store(cells, (row, j), cell)
-    return cells
+def set_gates(weights: Record, column: Record, room: np.ndarray) -> None:
+    """The routers read the column's traits. With no time layer, every gate is 1."""
+    width, maps, read = weights.width, weights.maps, weights.statistics
+    for trait in range(TRAITS):
+        store(room, (_NORMED, trait, 0), load32(column.traits, (trait, 0)))
+    for feature in range(width):
+        store(room, (_TOKENS, feature, 0), load32(weights.embeddings, (feature, 0)))
+    _affine(maps, _TRAIT, room, _NORMED, np.int64(TRAITS), _TOKENS, width)
+    if weights.routers:
+        _normalise(room, width)
+        for feature in range(width):
+            store(room, (_QUERIES, feature, 0), load32(weights.router_queries, (feature, 0)))
+            store(room, (_SUMMARY, feature, 0), load32(weights.router_tokens, (feature, 0)))
+            store(room, (_READ, feature, 0), splat32(0))
+        _affine(maps, _GATHER_KEY, room, _NORMED, width, _KEYS, width)
+        _affine(maps, _GATHER_VALUE, room, _NORMED, width, _VALUES, width)
+        _gather(room, width, weights.heads, weights.routers, read)
+        _affine(maps, _GATHER_OUT, room, _READ, width, _SUMMARY, width)
+        _affine(maps, _KEY, room, _SUMMARY, width, _KEYS, width)
+        _affine(maps, _VALUE, room, _SUMMARY, width, _VALUES, width)
+        _affine(maps, _QUERY, room, _NORMED, width, _QUERIES, width)
+        _distribute(room, width, weights.heads, weights.routers)
+        _affine(maps, _OUT, room, _READ, width, _TOKENS, width)
+    _normalise(room, width)
+    _affine(maps, _WIDEN, room, _NORMED, width, _READ, width)
+    for feature in range(width):
+        store(room, (_READ, feature, 0), maximum(load32(room, (_READ, feature, 0)), 0))
+    _affine(maps, _NARROW, room, _READ, width, _TOKENS, width)
+    _affine(maps, _GATE, room, _TOKENS, width, _READ, np.int64(2))
+    for kind in range(2):
+        store(column.gates, (kind, 0), _factor(load32(room, (_READ, kind, 0))))
+    for feature in range(width):
+        column.token[feature] = total(first_lanes(load32(room, (_TOKENS, feature, 0)), read)) / read
 
 
 @step
-def _softplus(x: float) -> float:
-    return max(x, 0) + math.log1p(math.exp(-abs(x)))
+def set_pooling(weights: Record, head: Record, columns: np.ndarray, room: np.ndarray) -> None:
+    """From what the routers have made of each column."""
+    raw = load32(weights.stream_bias, (0,))
+    for feature in range(weights.width):
+        mean, most = 0.0, -np.inf
+        for j in range(len(columns)):
+            token = np.float64(columns[j].token[feature])
+            mean, most = mean + token / len(columns), max(most, token)
+        raw = fma(
+            mean, load32(weights.stream, (0, feature, 0)), fma(most, load32(weights.stream, (1, feature, 0)), raw)
+        )
+    store(room, (0, 0), raw)
+    store(room, (1, 0), _factor(raw))
+    head.bias = EVEN_BIAS + 4 * room[0, 0]
+    for slot in range(len(EVEN_POOLING)):
+        head.pooling[slot] = EVEN_POOLING[slot] * room[1, slot + 1]
+
+
+@step
+def _affine(maps: np.ndarray, map: int, room: np.ndarray, source: int, inputs: int, target: int, outputs: int) -> None:
+    """Four outputs at a time. The tokens and the routers' summary are residual streams, so they are added to."""
+    for out in range(0, outputs, 4):
+        a, b = splat32(number(maps, (map, BIAS, out))), splat32(number(maps, (map, BIAS, out + 1)))
+        c, d = splat32(number(maps, (map, BIAS, out + 2))), splat32(number(maps, (map, BIAS, out + 3)))
+        for feature in range(inputs):
+            x = load32(room, (source, feature, 0))
+            a, b = fma(number(maps, (map, feature, out)), x, a), fma(number(maps, (map, feature, out + 1)), x, b)
+            c, d = fma(number(maps, (map, feature, out + 2)), x, c), fma(number(maps, (map, feature, out + 3)), x, d)
+        for index, y in enumerate((a, b, c, d)):
+            is_residual = target in (_TOKENS, _SUMMARY)
+            store(room, (target, out + index, 0), y + load32(room, (target, out + index, 0)) if is_residual else y)
+
+
+@step
+def _normalise(room: np.ndarray, width: int) -> None:
+    """A layer norm's scale and shift are folded into the maps that follow it."""
+    mean = variance = splat32(0)
+    for feature in range(width):
+        mean = fma(load32(room, (_TOKENS, feature, 0)), 1 / width, mean)
+    for feature in range(width):
+        off = load32(room, (_TOKENS, feature, 0)) - mean
+        variance = fma(off * off, 1 / width, variance)
+    factor = 1 / sqrt(variance + NORM_EPSILON)
+    for feature in range(width):
+        store(room, (_NORMED, feature, 0), (load32(room, (_TOKENS, feature, 0)) - mean) * factor)
+
+
+@inlined
+def _gather(room: np.ndarray, width: int, heads: int, routers: int, count: int) -> None:
+    """Each router, which is a lane of the queries, attends to the first `count` lanes."""
+    size, masked = width // heads, first_lanes(splat32(1e9), count) - 1e9
+    for first in range(0, width, size):
+        for router in range(routers):
+            logits = masked
+            for feature in range(first, first + size):
+                logits = fma(number(room, (_QUERIES, feature, router)), load32(room, (_KEYS, feature, 0)), logits)
+            shares = first_lanes(exp((logits - largest(logits)) * (1 / math.sqrt(size))), count)
+            shares = shares / total(shares)
+            for feature in range(first, first + size):
+                room[_READ, feature, router] = total(shares * load32(room, (_VALUES, feature, 0)))
+
+
+@inlined
+def _distribute(room: np.ndarray, width: int, heads: int, routers: int) -> None:
+    """Each token attends to the routers, which are lanes of the keys and the values."""
+    size = width // heads
+    for first in range(0, width, size):
+        most, sums = splat32(-np.inf), splat32(0)
+        for router in range(routers):
+            logits = splat32(0)
+            for feature in range(first, first + size):
+                logits = fma(number(room, (_KEYS, feature, router)), load32(room, (_QUERIES, feature, 0)), logits)
+            store(room, (_SHARES, router, 0), logits)
+            most = maximum(most, logits)
+        for router in range(routers):
+            shares = exp((load32(room, (_SHARES, router, 0)) - most) * (1 / math.sqrt(size)))
+            store(room, (_SHARES, router, 0), shares)
+            sums = sums + shares
+        for feature in range(first, first + size):
+            read = splat32(0)
+            for router in range(routers):
+                read = fma(number(room, (_VALUES, feature, router)), load32(room, (_SHARES, router, 0)), read)
+            store(room, (_READ, feature, 0), read / sums)
+
+
+@inlined
+def _factor(raw: Lanes) -> Lanes:
+    return exp(GATE_RANGE * (1 - 2 / (exp(raw * (2 / GATE_RANGE)) + 1)))

@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.compiled.compiler import compiled, step
-from fomostream.compiled.lanes import LANES, fma, largest, load, maximum, splat, sqrt, store, total
-from fomostream.compiled.pinned import Pins, run_end
+from fomostream.compiled.compiler import allocating, compiled
+from fomostream.compiled.lanes import LANES, exp, fma, largest, load, maximum, splat, sqrt, store, total
 from fomostream.compiled.product import affine
 from fomostream.evidence import CELL_EVIDENCE, ROW_EVIDENCE
-from fomostream.model.kernels.copies import copied
+from fomostream.model.kernels.copies import Originals, copied
 from fomostream.model.kernels.layers import NORM_EPSILON
 from fomostream.model.kernels.search import group_size
 from fomostream.model.kernels.table_evidence import describe
-from fomostream.model.layout import Evidence
+from fomostream.model.layout import Evidence, Geometry
 
 
 class Pooling(NamedTuple):
@@ -43,18 +42,14 @@ class Network(NamedTuple):
 
 
 @compiled
-def row_logits(contexts: Pins, networks: Pins, owners: np.ndarray, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """`contexts` hold a geometry and its originals. With no `own`, the rows are new, unless they are copies."""
-    logits, start = np.empty(len(rows)), 0
-    while start < len(rows):
-        (geometry, originals), network = contexts[owners[start]], networks[owners[start]]
-        stop = run_end(owners, start, group_size(rows.shape[1]))
-        some = rows[start:stop]
-        evidence = describe(geometry, some, own[start:stop] if len(own) else copied(originals, some))
+def row_logits(geometry: Geometry, originals: Originals, network: Network, rows: np.ndarray) -> np.ndarray:
+    logits, together = np.empty(len(rows)), group_size(rows.shape[1])
+    for start in range(0, len(rows), together):
+        some = rows[start : start + together]
+        evidence = describe(geometry, some, copied(originals, some))
         outputs = _logits(network, pool(network.pooling, evidence))
         for row in range(len(outputs)):
             logits[start + row] = float(outputs[row, 0]) + float(evidence.beyond[row])
-        start = stop
     return logits
 
 
@@ -80,7 +75,7 @@ def pool(pooling: Pooling, evidence: Evidence) -> np.ndarray:
     return features
 
 
-@step
+@allocating
 def _logits(network: Network, features: np.ndarray) -> np.ndarray:
     one, quarter = np.float32(1), np.float32(0.25)
     for row in range(len(features)):
@@ -95,14 +90,14 @@ def _logits(network: Network, features: np.ndarray) -> np.ndarray:
     return _through(_relu(_through(tokens, network.head)), network.logit)
 
 
-@step
+@allocating
 def _through(rows: np.ndarray, panels: np.ndarray) -> np.ndarray:
     out = np.empty((len(rows), len(panels) * LANES), np.float32)
     affine(rows, panels, out)
     return out
 
 
-@step
+@allocating
 def _normed(tokens: np.ndarray) -> np.ndarray:
     out = np.empty_like(tokens)
     width = tokens.shape[1]
@@ -120,24 +115,18 @@ def _normed(tokens: np.ndarray) -> np.ndarray:
     return out
 
 
-@step
+@allocating
 def _softmax(logits: np.ndarray) -> np.ndarray:
     """In place, over each vector: one head's routers."""
     for row in range(len(logits)):
         for start in range(0, logits.shape[1], LANES):
             value = load(logits, (row, start))
-            # exp(x) = exp(x / 32) ** 32, and six terms of the series are exact that close to 0.
-            small = maximum(value - largest(value), -24) * (1 / 32)
-            value = splat(1)
-            for term in range(6, 0, -1):
-                value = fma(value, small * (1 / term), 1)
-            for _ in range(5):
-                value = value * value
+            value = exp(value - largest(value))
             store(logits, (row, start), value / total(value))
     return logits
 
 
-@step
+@allocating
 def _relu(values: np.ndarray) -> np.ndarray:
     for row in range(len(values)):
         for start in range(0, values.shape[1], LANES):
@@ -145,7 +134,7 @@ def _relu(values: np.ndarray) -> np.ndarray:
     return values
 
 
-@step
+@allocating
 def _add(tokens: np.ndarray, update: np.ndarray) -> None:
     for row in range(len(tokens)):
         for start in range(0, tokens.shape[1], LANES):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fomostream.compiled.compiler import inlined, step
+from fomostream.compiled.compiler import allocating, inlined
 from fomostream.compiled.lanes import LANES, at_most, count_bits, load, minimum, splat, store
 from fomostream.compiled.product import affine
 from fomostream.model.layout import NEIGHBOURS
@@ -16,7 +16,7 @@ def group_size(columns: int) -> int:
     return 12 if columns <= 128 else 32
 
 
-@step
+@allocating
 def search(points: np.ndarray, panels: np.ndarray, hidden: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` with each point's nearest context rows, in order, leaving out rows `hidden[i, 0]:hidden[i, 1]`."""
     together = group_size(points.shape[1])

@@ -1,0 +1,56 @@
+"""What `score` works out for a record and `commit` takes in. None of it outlasts the record."""
+
+from fomostream.block.layout import (
+    CLOCK,
+    COUNTER,
+    FILTERS,
+    GROUP,
+    HABIT_PANES,
+    LONGEST_RING,
+    PANES,
+    USUAL,
+    WIDEST,
+    floats,
+    record,
+)
+from fomostream.evidence import STATISTICS
+
+# One for each numeric column.
+CELL = record(
+    is_missing="?",
+    is_on_calendar="?",
+    is_unfamiliar="?",  # a statistic of its own is beyond all that keeps coming back
+    measured="f8",  # its number or its rate, as users know it
+    raw="f8",  # that in the column's unit
+    # The same, less what is rare in the calendar's expectation, and over the room that the time of day gets.
+    value="f8",
+    room="f8",
+    season="f8",
+    expected="f8",
+    miss="f8",  # the usual size of an error from that
+    counter=COUNTER,
+    usual=USUAL,
+    filters=FILTERS,
+    predictors=floats(16),  # of the forecast, and then what they predict
+    evidence=floats(2, STATISTICS),
+)
+
+PENDING = record(
+    logit="f8",  # before any override
+    bias="f8",  # the part of that which is the same for every record
+    p_value="f8",
+    is_novel="?",
+    is_blank="?",  # no column that varies has a number
+    is_unfamiliar="?",
+    is_dismissed="?",
+    few_lag="i8",
+    dozens_lag="i8",
+    matches=floats(5),
+    clock=CLOCK,
+    squares=floats(LONGEST_RING + 64),  # its mean squared distance from the record at each place in the ring
+    # The rest is room to work in.
+    lanes=floats(2, GROUP),
+    ordered=floats(8, PANES + 2 * HABIT_PANES, STATISTICS),
+    matrix=("f8", (GROUP, GROUP)),
+    tokens=floats(8, WIDEST, STATISTICS),
+)

@@ -1,0 +1,140 @@
+"""Many keys and their pager, behind one call for a whole batch."""
+
+import logging
+
+import numpy as np
+
+from fomostream.errors import InputError
+from fomostream.incident import Line
+from fomostream.paging.outliers import Scored
+from fomostream.paging.pager import Pager
+from fomostream.schema.cells import Records, as_given, show
+from fomostream.schema.keys import key_columns
+from fomostream.schema.roles import Role, describe_roles
+from fomostream.settings import Routing, Settings
+from fomostream.stream.batch import Batch
+from fomostream.stream.batches import BatchRun
+from fomostream.stream.engine import Engine
+from fomostream.stream.key import Key
+from fomostream.stream.results import Results
+from fomostream.stream.verdicts import read_verdicts
+
+log = logging.getLogger(__name__)
+
+
+class Streams:
+    """The keys and the pager of a run, or of one Kafka partition. With no `--key` the one key is ""."""
+
+    def __init__(
+        self, settings: Settings, routing: Routing, known_good: Batch | None = None, quiet: bool = False
+    ) -> None:
+        """Unless `quiet`, it logs which columns are used."""
+        self.settings, self.routing, self.quiet = settings, routing, quiet
+        self.engine = Engine(settings)
+        self.keys: dict[str, Key] = {}
+        self.pager = Pager(settings)
+        self.suspects = self.pager.rules
+        # What a new key starts from. Rows with no key, under "", serve every key that has none of its own.
+        self._known_good = {}
+        if known_good:
+            records, _ = self._split(known_good.records)
+            self._known_good = {key: records.take(rows) for key, rows in known_good.groups().items()}
+        self._announced: dict[str, Role] | None = None
+
+    def process(self, batch: Batch, with_reasons: bool = True) -> Results:
+        for id, is_fault in batch.verdicts:
+            self._judge(id, is_fault)
+        size = len(batch.records.values)
+        results = Results.blank(size, self.settings.bands)
+        results.rejected.update(batch.rejected)
+        records, verdicts = self._split(batch.records)
+        if verdicts is not None:
+            cells, verdicts = verdicts, read_verdicts(verdicts)
+            for row in np.flatnonzero(np.isnan(verdicts)).tolist():
+                seen = show(as_given(cells[row], records.labels))
+                results.rejected.setdefault(row, f"{self.routing.feedback_column} is {seen!r}, not 1, 0 or empty")
+        scored, start = Scored(records, self.pager.positions(size, batch.offsets), results), 0
+        unscored = groups = batch._replace(rejected=results.rejected).groups()
+        while start < size:
+            self._score(records, verdicts, unscored, results, with_reasons)
+            start, gone = self.pager.follow(scored, {key: groups[key] for key in groups if key in self.keys}, start)
+            for key in gone:
+                del self.keys[key]
+            # A forgotten key that comes back starts afresh, and one that was refused may now have room.
+            groups = {key: rows[rows >= start] for key, rows in groups.items() if rows[-1] >= start}
+            unscored = {key: groups[key] for key in sorted(groups.keys() - self.keys, key=lambda at: groups[at][0])}
+            for rows in unscored.values():
+                results.clear(rows)
+        results.lines.extend(self.pager.ledger.take_lines())
+        return results
+
+    def replay(self, batch: Batch, delivered: list[Line]) -> None:
+        """Process a batch whose results have been delivered before."""
+        self.pager.ledger.settle(self.process(batch, with_reasons=False).lines, delivered)
+
+    def known_names(self) -> set[str]:
+        tables = [schema.names for schema in {key.schema for key in self.keys.values()}]
+        return set().union(*tables, *(records.names for records in self._known_good.values()))
+
+    def require_a_usable_column(self) -> None:
+        if (key := self.keys.get("")) and key.judged and not key.schema.used:
+            raise InputError("no column can be scored. Name some with --columns, or set --delimiter")
+
+    def require_time(self, ended: bool = False) -> bool:
+        """Raise if the settings need a time column that the stream lacks. Return whether a key has shown one."""
+        if any(key.schema.time is not None for key in self.keys.values()):
+            return True
+        for key in self.keys.values():
+            self.engine.require_time(key, ended)
+        return False
+
+    def _score(
+        self,
+        records: Records,
+        verdicts: np.ndarray | None,
+        groups: dict[str, np.ndarray],
+        results: Results,
+        with_reasons: bool,
+    ) -> None:
+        turns = []
+        for name, rows in groups.items():
+            if name in self.keys or len(self.keys) < self.routing.max_keys:
+                turns.append((self._key(name), rows))
+            else:
+                cause = f"a new key, past the limit of {self.routing.max_keys:,} keys (--max-keys)"
+                results.rejected.update(dict.fromkeys(rows.tolist(), cause))
+        BatchRun(self.engine, records, verdicts, results, with_reasons, self.suspects).run(turns)
+        # The first key speaks for all, or a thousand keys would mean a thousand lines.
+        for key, _ in () if self.quiet or (self._announced and self.routing.key) else turns:
+            if key.judged:
+                self._announce(key)
+                break
+
+    def _judge(self, id: str, is_fault: bool) -> None:
+        incident = self.pager.judge(id, is_fault)
+        if incident and incident.rows and (key := self.keys.get(incident.key)):
+            names = tuple(dict.fromkeys(name for row in incident.rows for name in row))
+            values = np.array([[row.get(name, np.nan) for name in names] for row in incident.rows])
+            self.engine.take_verdicts(key, Records(names, values, {}), np.full(len(values), is_fault))
+
+    def _key(self, name: str) -> Key:
+        if name not in self.keys:
+            self.keys[name] = self.engine.new_key(self._known_good.get(name) or self._known_good.get(""))
+        return self.keys[name]
+
+    def _split(self, records: Records) -> tuple[Records, np.ndarray | None]:
+        """The features, and the cells of the feedback column."""
+        names, feedback = records.names, self.routing.feedback_column
+        steering = (*key_columns(self.routing.key, names), feedback, self.routing.labels)
+        kept = [index for index, name in enumerate(names) if name not in steering]
+        if len(kept) == len(names):
+            return records, None
+        features = Records(tuple(names[index] for index in kept), records.values[:, kept].copy("C"), records.labels)
+        return features, records.values[:, names.index(feedback)] if feedback in names else None
+
+    def _announce(self, key: Key) -> None:
+        if (roles := key.schema.roles) != self._announced:
+            log.info(describe_roles(roles) + ("" if key.schema.used else ". The warm-up goes on"))
+            if doubt := key.doubt:
+                log.warning(f"{doubt} Settle it with --date-order dmy or mdy")
+        self._announced = roles

@@ -1,0 +1,93 @@
+"""Work out a key's schema from the rows in its ring."""
+
+import numpy as np
+
+from fomostream.evidence import CONSTANT_SCALE, SMALLEST
+from fomostream.schema.cells import is_number, unfolded
+from fomostream.schema.clock import Clock
+from fomostream.schema.counters import fit_counters, to_rates
+from fomostream.schema.features import category_values
+from fomostream.schema.roles import ENOUGH_VALUES, JUDGED_ROWS, Role, assign_roles
+from fomostream.schema.schema import Schema, Tables
+from fomostream.schema.timing import find_counters, find_time
+from fomostream.settings import Settings
+
+# Up to this many columns are given time to gather enough values. More than that are a stray record's.
+SPARE_COLUMNS = 64
+# Rows have an order from the first of these autocorrelations on, in standard errors, and until it is under the second.
+ORDERED, UNORDERED = 5.0, 3.5
+# With fewer rows than this, they are taken to have one.
+FEWEST_FOR_ORDER = 128
+
+
+def infer_schema(
+    before: Schema, rows: np.ndarray, admitted: np.ndarray, settings: Settings, is_seasonal: bool
+) -> Schema:
+    """The rows have the columns of the schema `before`. The new one lacks those that have left."""
+    names = {
+        name: source
+        for (name, source), is_kept in zip(before.sources.items(), _kept(rows, admitted), strict=True)
+        if is_kept
+    }
+    time, day_first = find_time(names, rows, settings, (before.time, before.day_first))
+    clock = Clock(None if time is None else names[time], settings.timezone, bool(day_first))
+    settled = dict.fromkeys(find_counters(names, rows, settings, clock, before.counters), Role.RATE)
+    context = rows if admitted.all() else rows[admitted]
+    roles = assign_roles(names, context, settings, settled | ({} if time is None else {time: Role.TIME}))
+
+    latest = context[-JUDGED_ROWS:]
+    numbers = [names[name] for name, role in roles.items() if role is Role.NUMBER]
+    categories = category_values(context[:, [names[name] for name, role in roles.items() if role is Role.CATEGORY]])
+    tables = Tables.BESIDE if (categories != categories[:1]).any() else Tables.NONE
+    if settings.temporal == "off" or not (numbers or settled):
+        tables = Tables.LEADING
+    elif len(numbers) > 1 and len(latest) >= FEWEST_FOR_ORDER and not (is_seasonal or settled):
+        was_ordered = before.tables is not Tables.LEADING and before.numeric
+        if _autocorrelation(latest[:, numbers]) < (UNORDERED if was_ordered else ORDERED):
+            tables = Tables.LEADING
+    return Schema.of(roles, settings.timezone, day_first, tables)
+
+
+def measured(
+    schema: Schema, rows: np.ndarray, clocks: np.ndarray | None = None, counters: np.ndarray | None = None
+) -> np.ndarray:
+    """The rows, with a rate for each counter. They are the stream's first, unless its clock and counters are given."""
+    if not schema.counters:
+        return rows
+    places, rows = schema.places(schema.counters), rows.copy()
+    cells, clocks = rows[:, places].copy("C"), schema.clock.wound(rows) if clocks is None else clocks.copy()
+    counters = fit_counters(cells, clocks["step"].item()) if counters is None else counters.copy()
+    to_rates(clocks, counters, np.full(len(rows), schema.clock.cells(rows)), schema.clock.zone, cells)
+    rows[:, places] = cells
+    return rows
+
+
+def units_of(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of these (records, columns): its median, and how far from that most of its numbers are within."""
+    present = is_number(cells)
+    # Halved, so that no difference overflows.
+    halves, last = np.where(present, unfolded(cells, 2, np.inf), np.nan), np.count_nonzero(present, axis=0)[None] - 1
+    origin = np.nan_to_num(np.take_along_axis(np.sort(halves, axis=0), last // 2, 0)[0])
+    usual, most = np.take_along_axis(np.sort(np.abs(halves - origin), axis=0), np.r_[last - last // 8, last], 0)
+    constant = CONSTANT_SCALE * np.where(np.abs(origin) > SMALLEST, np.abs(origin), 1)
+    return 2 * origin, 2 * np.where(usual > 0, usual, np.where(most > 0, most, constant)).clip(1e-307, 8e307)
+
+
+def _kept(rows: np.ndarray, admitted: np.ndarray) -> np.ndarray:
+    """Not those that have held no value since the context began, nor any crowd of rare ones."""
+    kept = ~np.isnan(rows[-1])
+    counts = np.count_nonzero(~np.isnan(rows[admitted.argmax() :, ~kept]), axis=0)
+    is_rare = counts < min(ENOUGH_VALUES, len(rows) / 10)
+    kept[~kept] = ~is_rare if np.count_nonzero(is_rare) > SPARE_COLUMNS else counts > 0
+    return kept
+
+
+def _autocorrelation(cells: np.ndarray) -> float:
+    """The greatest of any column at a lag of 1 or 2, in standard errors. Values are squashed, so that none decides it."""
+    origin, unit = units_of(cells[:: len(cells) // FEWEST_FOR_ORDER])
+    with np.errstate(over="ignore"):
+        squashed = ((np.where(is_number(cells), unfolded(cells, 1, np.inf), origin) - origin) / unit).clip(-1.5, 1.5)
+    squashed -= squashed.mean(axis=0)
+    products = [np.einsum("ij,ij->j", squashed[lag:], squashed[: len(cells) - lag]) / len(cells) for lag in range(3)]
+    # The floor keeps a rare flag that came twice in a row from counting.
+    return float((np.abs(products[1:]) / (products[0] + 0.03)).max() * len(cells) ** 0.5)

@@ -1,0 +1,218 @@
+"""Take a scored record into its block. Closing a pane is the only work that is not done at every record."""
+
+import math
+
+import numpy as np
+
+from fomostream.block.layout import PANES, RING_STEP, SAMPLED_SLOTS, Record, Status
+from fomostream.compiled.compiler import inlined, step
+from fomostream.compiled.lanes import fma, load32, load64, store
+from fomostream.compiled.scalars import clip
+from fomostream.model.kernels.gating import set_gates, set_pooling
+from fomostream.schema.stamps import DAY
+from fomostream.signals import calendar, panes
+from fomostream.signals.bands import learn_band
+from fomostream.signals.filters import fit_forecast, learn_forecast
+from fomostream.signals.gaps import note_gap
+from fomostream.signals.matches import find_period, learn_matches
+from fomostream.signals.relations import fit_relations, learn_relations
+from fomostream.stream.admission import COUNTED, HARMLESS, LASTING, UNUSUAL, follow_episode, is_suspect
+from fomostream.stream.conformal import calibrate, fit_tail
+from fomostream.stream.exchange import Like
+from fomostream.stream.score import sense
+
+# The filters take about this many records to settle. Until then, logits say little of those to come.
+SETTLING = 16
+# A reading is wild from this many usual errors on.
+WILD = 5.0
+# A new category is known to the table layers within this many records.
+SOON = 512
+# The usual evidence is the mean over this many inliers.
+USUAL_RECORDS = 1024
+_HELD, _ADMITTED, _ADOPTED, _ADOPTING = np.int64(list(Status)[1:])
+_FAULT = Like.FAULT.value
+
+
+@inlined
+def commit(
+    head: Record,
+    columns: np.ndarray,
+    hint: Record,
+    rules: Record,
+    weights: Record,
+    pending: Record,
+    cells: np.ndarray,
+) -> tuple[int, int]:
+    """Return the record's status, and the length of the episode that it makes the new normal, or 0."""
+    episode, calibrator, now = head.episode, head.calibrator, pending.clock.reached
+    is_fault, was_calm = hint.like == _FAULT, episode.calm > 0 or not episode.held
+    is_odd = is_suspect(episode, pending.p_value, pending.is_unfamiliar)
+    is_drift = episode.held > 0 and episode.length > LASTING and pending.logit < HARMLESS and not pending.is_novel
+    is_held = is_fault or (hint.status != _ADMITTED if hint.status else is_odd and head.is_warm and not is_drift)
+    can_be_normal = not (is_fault or (pending.is_blank and not head.is_renamed))
+    follow_episode(episode, is_held, can_be_normal, now)
+    by_time = rules.adapt_seconds > 0 and head.has_clock
+    has_lasted = now - episode.start >= rules.adapt_seconds if by_time else episode.length > rules.adapt_records
+    is_adopted = is_held and can_be_normal and (hint.status == _ADOPTING if hint.status else has_lasted)
+
+    if is_held or is_odd or (episode.held and pending.p_value <= UNUSUAL):
+        calibrator.censored += not is_fault and episode.length <= COUNTED
+    elif not pending.is_dismissed and (head.learned >= SETTLING or head.table_leads):
+        calibrate(calibrator, pending.logit - pending.bias)
+    _summarise(head, columns, cells, is_held, is_odd, is_fault)
+    if is_held and was_calm and len(columns):
+        # So that one wild reading leaves no echo, the filters get what was expected. Those that follow are believed.
+        for j in range(len(columns)):
+            cell = cells[j]
+            if cell.is_unfamiliar and abs(cell.filters.forecast_error) > WILD * columns[j].filters.forecast_miss_64:
+                cell.value = cell.filters.forecast
+        sense(head, columns, hint, rules, pending, cells)
+    _move_on(head, columns, rules, pending, cells, is_held and not is_adopted, is_adopted or hint.status != 0)
+
+    if is_adopted or hint.is_novel:
+        head.next_review = min(head.next_review, head.records + (1 if is_adopted else SOON))
+    adopted = episode.length if is_adopted else 0
+    if is_adopted:
+        _adopt(head, columns)
+    # A pane stays open through an episode, so that one fault is one occasion.
+    if not episode.held:
+        _close_panes(head, columns, rules, weights, pending)
+    return _ADOPTING if is_adopted else _HELD if is_held else _ADMITTED, adopted
+
+
+@step
+def keep(
+    head: Record, columns: np.ndarray, ring: np.ndarray, row: np.ndarray, cells: np.ndarray, status: int
+) -> None:
+    """Write the record to the ring, in place of the oldest."""
+    place = head.newest = (head.newest - 1) % head.capacity
+    _mark(head, place, status)
+    for index in range(len(row)):
+        ring[place, index] = row[index]
+    for j in range(len(columns)):
+        columns[j].ring[place] = cells[j].value
+    head.written += 1
+    head.episode.written += head.episode.held > 0
+
+
+@inlined
+def _mark(head: Record, place: int, status: int) -> None:
+    head.held += np.int64(status == _HELD) - (head.status[place] == _HELD)
+    head.status[place] = status
+    if place < RING_STEP:
+        head.status[head.capacity + place] = status
+
+
+@inlined
+def has_room(head: Record, is_held: bool) -> bool:
+    """However long a fault or an outage lasts, half of the ring stays as it was."""
+    return not is_held or 2 * head.held < head.capacity
+
+
+@step
+def _summarise(head: Record, columns: np.ndarray, cells: np.ndarray, is_held: bool, is_odd: bool, is_fault: bool) -> None:
+    for j in range(len(columns)):
+        column, cell = columns[j], cells[j]
+        band, statistics = column.band, load32(cell.filters.statistics, (0,))
+        band.is_troubled = head.episode.held > 0 and (band.is_troubled or (is_held and cell.is_unfamiliar))
+        column.episode_rows *= head.episode.length > 1
+        if cell.is_missing or is_fault:
+            continue
+        pane = column.summaries[column.panes]
+        panes.stretch(pane, statistics, not is_held)
+        if head.episode.held:
+            column.episode_rows += 1
+            panes.summarise(column.episode, statistics, max(column.episode_rows / 4, 1.0))
+        if is_held:
+            continue
+        column.pane_rows += 1
+        column.learned += 1
+        panes.summarise(pane, statistics, np.float64(column.pane_rows))
+        rate = (not is_odd) / min(column.learned / 4 + 1, USUAL_RECORDS)
+        store(column.usual, (0, 0), fma(load64(cell.evidence, (0, 0)), rate, load64(column.usual, (0, 0))))
+        learn_forecast(column, cell)
+        if not band.is_troubled:
+            learn_band(band, cell)
+
+
+@step
+def _move_on(
+    head: Record,
+    columns: np.ndarray,
+    rules: Record,
+    pending: Record,
+    cells: np.ndarray,
+    is_held: bool,
+    is_vouched: bool,
+) -> None:
+    clock = pending.clock
+    head.clock, ends_stretch = clock, (head.records + 1) % max(head.context_size, 1000) == 0
+    is_timed = head.has_clock and rules.uses_order and abs(clock.instant - clock.reached) < DAY
+    if len(columns) and rules.uses_order and has_room(head, is_held):
+        learn_matches(head, pending)
+    if not is_held:
+        head.learned, head.pane_rows = head.learned + 1, head.pane_rows + 1
+        learn_relations(columns, cells, pending.lanes, head.learned)
+    for j in range(len(columns)):
+        column, cell = columns[j], cells[j]
+        column.calendar.usual = cell.usual
+        if column.is_counter:
+            column.counter = cell.counter
+        if column.filters.seen:
+            note_gap(column.gaps, cell.is_missing, is_vouched and not is_held, ends_stretch)
+        if cell.is_missing:
+            continue
+        column.filters = cell.filters
+        column.has_fractions |= cell.measured != np.floor(cell.measured)
+        column.has_negatives |= cell.measured < 0 and not is_held
+        is_known = is_timed and not math.isnan(cell.usual.value)
+        if is_known and not is_held and column.learned % (head.context_size // SAMPLED_SLOTS + 1) == 0:
+            calendar.sample(column.calendar, cell.usual)
+        if is_timed and cell.usual.slot > column.calendar.replayed_slot:
+            if is_known:
+                calendar.try_out(column.calendar, cell.usual, cell.raw, clock.pace)
+            calendar.remember(column.calendar, cell.usual.slot, cell.raw, clock.step)
+
+
+@step
+def _adopt(head: Record, columns: np.ndarray) -> None:
+    """The episode is the new normal. The old one stays until it slides out."""
+    episode = head.episode
+    for index in range(min(episode.written, head.capacity)):
+        place = (head.newest + index) % head.capacity
+        if head.status[place] == _HELD:
+            _mark(head, place, _ADOPTED)
+    for j in range(len(columns)):
+        column = columns[j]
+        if column.episode_rows:
+            for _ in range(panes.ADOPTED_PANES):
+                panes.pane_of_episode(column)
+                panes.close_pane(column, head.context_size)
+            panes.pane_of_episode(column)
+            column.pane_rows, column.band.is_troubled = column.pane_size, False
+    episode.held, episode.written, episode.cusum, head.pane_rows = 0, 0, 0, head.context_size + PANES
+
+
+@step
+def _close_panes(head: Record, columns: np.ndarray, rules: Record, weights: Record, pending: Record) -> None:
+    """Each column has panes of its own, so that one that is new or often missing is as young as it is."""
+    has_closed = False
+    for j in range(len(columns)):
+        column = columns[j]
+        if column.pane_rows >= column.pane_size:
+            panes.close_pane(column, head.context_size)
+            has_closed = True
+            panes.set_scales(column, pending.ordered, len(columns))
+            fit_forecast(column, pending.matrix)
+            calendar.judge(column.calendar, column.spread)
+            if column.calendar.stage > head.calendar_stage:
+                head.next_review = min(head.next_review, head.records + 1)
+            if rules.uses_order:
+                set_gates(weights, column, pending.tokens)
+    if head.pane_rows >= clip(head.learned / 16, 2.0, max(head.context_size / PANES, 4.0)):
+        head.pane_rows = 0
+        fit_relations(columns, pending.matrix, head.learned)
+        find_period(head)
+        fit_tail(head.calibrator)
+    if has_closed:
+        set_pooling(weights, head, columns, pending.lanes)

@@ -1,0 +1,71 @@
+"""The online conformal calibrator: a p-value is a score's rank among those that the latest inliers had on arrival.
+
+Above the top few, counting is too coarse, and a fitted tail takes over. That is exponential, with a scale that is known
+only from a few scores, which makes it a Pareto tail.
+"""
+
+import numpy as np
+
+from fomostream.block.layout import CALIBRATING, Record
+from fomostream.compiled.compiler import inlined, step
+from fomostream.compiled.scalars import count_from, highest
+
+# The tail takes over above this many scores.
+ANCHOR = 4
+# Equal rows score a hair differently from one pane to the next. Scores this close count as equal.
+TIE = 0.02
+# The least scale of the tail, in logits. Identical rows have no spread at all.
+FLATTEST_TAIL = 0.25
+# High scores that are more than this many records apart are separate clusters. Among few records, fewer will do.
+APART = 8
+
+
+@step
+def p_value(calibrator: Record, score: float) -> float:
+    size, score = min(calibrator.count, CALIBRATING), score - TIE
+    # A series goes high in clusters, and a whole one may be next.
+    unseen = calibrator.censored + calibrator.cluster
+    rank = count_from(calibrator.scores, size, score) + 1 + unseen
+    if score > calibrator.anchor and calibrator.shape:
+        tail = (1 + (score - calibrator.anchor) / (calibrator.scale * calibrator.shape)) ** -calibrator.shape
+        rank = min(rank, (min(size, ANCHOR) + unseen) * tail)
+    return max(rank / (size + 1 + unseen), 1e-300)
+
+
+@step
+def score_at(calibrator: Record, wanted: float) -> float:
+    """The least score whose p-value is at most `wanted`. It is 1e6 if none is."""
+    low, high = -64.0, 1.0
+    while p_value(calibrator, high) > wanted and high < 1e6:
+        high *= 4
+    for _ in range(24):
+        middle = (low + high) / 2
+        low, high = (middle, high) if p_value(calibrator, middle) > wanted else (low, middle)
+    return high
+
+
+@inlined
+def calibrate(calibrator: Record, score: float) -> None:
+    calibrator.scores[calibrator.count % CALIBRATING] = score
+    calibrator.count += 1
+    calibrator.censored *= 1 - (calibrator.count > CALIBRATING) / CALIBRATING
+
+
+@step
+def fit_tail(calibrator: Record) -> None:
+    scores, size = calibrator.scores, min(calibrator.count, CALIBRATING)
+    if size < 2:
+        return
+    count = min(max(24, size // 40), size)
+    threshold = highest(scores, size, count)
+    cap, apart = 5 * (highest(scores, size, count // 2) - threshold), min(APART, size // count)
+    excess, clusters, last = 0.0, 0, -size
+    for index in range(size):
+        if scores[index] > threshold:
+            excess += min(np.float64(scores[index]) - threshold, cap)
+            clusters, last = clusters + (index - last > apart), index
+    calibrator.anchor = highest(scores, size, min(size, ANCHOR))
+    calibrator.scale = max(excess / (count - 1), FLATTEST_TAIL)
+    # It knows its tail only as well as the number of clusters tells.
+    calibrator.shape = max(clusters, 1)
+    calibrator.cluster = (count - 1) / calibrator.shape - 1

@@ -1,0 +1,173 @@
+"""Score a record. This reads the block and changes nothing in it: all that it works out goes to `pending` and `cells`."""
+
+import math
+
+import numpy as np
+
+from fomostream.block.layout import Record
+from fomostream.compiled.compiler import inlined, step
+from fomostream.compiled.lanes import at_most, load32, splat64, store
+from fomostream.compiled.scalars import clip, softplus
+from fomostream.evidence import Statistic
+from fomostream.model.kernels.gating import weigh_cell
+from fomostream.schema.cells import LARGEST
+from fomostream.schema.clock import tick
+from fomostream.schema.counters import to_rate
+from fomostream.signals.bands import expect
+from fomostream.signals.calendar import adjust, look_up, slot_of
+from fomostream.signals.filters import follow, median_of_3
+from fomostream.signals.gaps import is_overlong
+from fomostream.signals.matches import earlier, match
+from fomostream.signals.panes import place, reach
+from fomostream.signals.relations import relate
+from fomostream.stream.admission import UNFAMILIAR, UNUSUAL
+from fomostream.stream.conformal import p_value, score_at
+from fomostream.stream.exchange import Like
+
+# In a column's unit. The log of how far a value goes beyond this is added to the logit, which so has no ceiling.
+REACH = 1e6
+# Of the time layer and the table layers, one leads. The other counts once its logit nears these.
+TIME_KNEE, TABLE_KNEE = -3.0, -2.5
+# A first-time category or gap, and a record like a confirmed fault, get at most the first two p-values. One like a
+# dismissed alarm gets at least the third.
+NOVEL_P_VALUE, FAULT_P_VALUE, DISMISSED_P_VALUE = 5e-4, 1e-6, 0.15
+_OWN_STATISTICS = (1 << Statistic.CONTEXT_MATCH_1) - 1
+_TABLE_STATISTICS = 1 << Statistic.LEVEL | 1 << Statistic.TABLE_LOGIT
+_FAULT, _NORMAL = Like.FAULT.value, Like.NORMAL.value
+
+
+@step
+def read(
+    head: Record, columns: np.ndarray, row: np.ndarray, rules: Record, pending: Record, cells: np.ndarray
+) -> float:
+    """Cells to numbers, each with its season. Return the log of how far the farthest is beyond REACH."""
+    slot, farthest, varying, present = slot_of(pending.clock.wall), REACH, 0, 0
+    # The periods that an open episode has spoilt are passed over.
+    first = head.period * (1 + head.episode.written // max(head.period, 1))
+    longest = min(head.written, head.context_size)
+    for j in range(len(columns)):
+        column, cell = columns[j], cells[j]
+        number = row[column.source]
+        if number < -LARGEST:
+            # It is folded, with its sign in its last bit.
+            number = -number if np.float64(number).view(np.int64) & 1 else number
+        elif number > LARGEST:
+            number = np.nan
+        if column.is_counter:
+            cell.counter = column.counter
+            number = to_rate(cell.counter, number, pending.clock)
+        cell.measured, cell.is_missing = number, math.isnan(number)
+        raw = (number / 2 - column.origin / 2) / column.unit * 2
+        farthest, cell.raw = abs(raw) if abs(raw) > farthest else farthest, clip(raw, -REACH, REACH)
+        varying += column.high > column.low
+        present += column.high > column.low and not cell.is_missing
+
+        cell.value, cell.season = cell.raw, column.centre
+        if 0 < first <= longest:
+            second = first + head.period if first + head.period <= longest else first
+            third = second + head.period if second + head.period <= longest else first
+            periodic = median_of_3(
+                earlier(head, column, first), earlier(head, column, second), earlier(head, column, third)
+            )
+            cell.season = clip(periodic, column.low, column.high)
+
+        cell.usual = column.calendar.usual
+        if head.has_clock and rules.uses_order and cell.usual.slot != slot:
+            look_up(column.calendar, slot, cell.usual, pending.lanes)
+        cell.is_on_calendar = column.calendar.is_proved and column.calendar.common_spread > 0 and not math.isnan(cell.usual.value)
+        if cell.is_on_calendar:
+            adjust(column.calendar, cell)
+        if cell.is_missing:
+            cell.value = column.filters.last
+        pending.is_novel |= (
+            cell.is_missing and column.panes > 0 and not column.gaps.is_excused and is_overlong(column.gaps)
+        )
+    pending.is_blank = varying > 0 and not present
+    return math.log(min(farthest, 1e308) / REACH)
+
+
+@step
+def sense(head: Record, columns: np.ndarray, hint: Record, rules: Record, pending: Record, cells: np.ndarray) -> None:
+    """The cells' values to their statistics."""
+    for j in range(len(columns)):
+        cells[j].filters = columns[j].filters
+    if rules.uses_order:
+        match(head, columns, pending, cells)
+    relate(columns, cells, pending.lanes)
+    for j in range(len(columns)):
+        column, cell, found = columns[j], cells[j], pending.matches
+        follow(
+            column, cell, earlier(head, column, max(head.few_lag, 1)), earlier(head, column, max(head.dozens_lag, 1))
+        )
+        f = cell.filters
+        if rules.uses_order:
+            f.context_match_1, f.context_match_few, f.context_match_dozens = found[0], found[1], found[2]
+            f.any_match_few, f.any_match_dozens = found[3], found[4]
+        f.table_logit = hint.table_logit
+
+
+@step
+def weigh(
+    head: Record, columns: np.ndarray, rules: Record, weights: Record, pending: Record, cells: np.ndarray
+) -> float:
+    """Statistics to evidence, and that to the time layer's logit, less its bias."""
+    worst, mean, squares = -np.inf, 0.0, 1e-6
+    for j in range(len(columns)):
+        column, cell, logit, beyond = columns[j], cells[j], 0.0, 0
+        expect(column, cell, not head.table_leads)
+        if cell.is_missing or not column.panes:
+            store(cell.evidence, (0, 0), splat64(0))
+        else:
+            place(column, cell)
+            logit = weigh_cell(weights, column, cell, pending.lanes)
+            beyond = at_most(UNFAMILIAR, reach(column, column.per_habit, load32(cell.filters.statistics, (0,))))
+            beyond &= -1 if rules.uses_order else _TABLE_STATISTICS
+        cell.is_unfamiliar = beyond & _OWN_STATISTICS != 0
+        pending.is_unfamiliar |= beyond != 0
+        worst, mean, squares = max(worst, logit), mean + logit / len(columns), squares + max(logit, 0.0) ** 2
+    return head.pooling[0] * worst + head.pooling[1] * mean + head.pooling[2] * math.sqrt(squares)
+
+
+@inlined
+def score(
+    head: Record,
+    columns: np.ndarray,
+    row: np.ndarray,
+    hint: Record,
+    rules: Record,
+    zone: np.ndarray,
+    weights: Record,
+    pending: Record,
+    cells: np.ndarray,
+    outcome: Record,
+) -> None:
+    pending.clock, pending.is_novel, pending.is_unfamiliar = head.clock, hint.is_novel, not len(columns)
+    tick(pending.clock, hint.stamp, zone)
+    logit = read(head, columns, row, rules, pending, cells)
+    if len(columns):
+        sense(head, columns, hint, rules, pending, cells)
+        logit += weigh(head, columns, rules, weights, pending, cells) + head.bias
+    pending.bias = head.bias
+    if head.table_leads:
+        by_time = softplus(logit - TIME_KNEE) if rules.uses_order and len(columns) else 0.0
+        logit, pending.bias = hint.table_logit + by_time, 0
+    elif hint.has_table:
+        logit += softplus(hint.table_logit - TABLE_KNEE)
+
+    # What no pretrained network can know: an operator's verdicts, and that a category or a gap is new.
+    plain, calibrator = logit, head.calibrator
+    pending.logit = logit + hint.boost
+    final = pending.logit - pending.bias
+    # The records that are squeezed up against a bound keep their order.
+    if pending.is_novel or hint.like == _FAULT:
+        floor = score_at(calibrator, FAULT_P_VALUE if hint.like == _FAULT else NOVEL_P_VALUE)
+        final, pending.is_unfamiliar = max(final, floor + softplus(logit) / 100), True
+        plain = plain if hint.like == _FAULT else max(plain, final + pending.bias)
+    if hint.like == _NORMAL:
+        final = min(final, score_at(calibrator, DISMISSED_P_VALUE) - 0.1 - 0.1 / (1 + softplus(logit)))
+    pending.p_value = p_value(calibrator, final)
+    pending.is_dismissed = hint.like == _NORMAL and p_value(calibrator, plain - pending.bias) <= UNUSUAL
+
+    outcome.score, outcome.plain_score = softplus(final + pending.bias), softplus(plain)
+    outcome.p_value, outcome.is_dismissed = pending.p_value, pending.is_dismissed
+    outcome.instant, outcome.wall = pending.clock.instant if head.has_clock else np.nan, pending.clock.wall

@@ -1,0 +1,113 @@
+"""The one way through a key's block: `score`, and then `commit`. A record alone, a batch and a fleet all take it."""
+
+import math
+import threading
+from enum import IntFlag
+
+import numpy as np
+from numba import carray
+
+from fomostream.block.layout import COLUMN, HEAD, Record, Status
+from fomostream.block.pending import CELL, PENDING
+from fomostream.compiled.compiler import compiled, inlined
+from fomostream.compiled.lanes import aligned, load64, pointer, store
+from fomostream.stream.blame import report
+from fomostream.stream.commit import commit, has_room, keep
+from fomostream.stream.conformal import score_at
+from fomostream.stream.score import score
+
+
+class Do(IntFlag):
+    """A record that is only committed must be the last that was scored in the same workspace."""
+
+    SCORE, COMMIT = 1, 2
+    BOTH = 3
+    # Go on past a review that is due.
+    UNREVIEWED = 4
+
+
+_SCORE, _COMMIT, _UNREVIEWED = Do.SCORE.value, Do.COMMIT.value, Do.UNREVIEWED.value
+_HEAD_BYTES, _COLUMN_BYTES = HEAD.itemsize, COLUMN.itemsize
+_HELD, _ADMITTED = Status.HELD.value, Status.ADMITTED.value
+_threads = threading.local()
+
+
+class Workspace:
+    """Holds a record between its `score` and its `commit`."""
+
+    def __init__(self) -> None:
+        self.pending, self.cells = aligned(1, dtype=PENDING), aligned(0, dtype=CELL)
+
+    def fit(self, columns: int) -> "Workspace":
+        if len(self.cells) < columns:
+            self.cells = aligned(columns, dtype=CELL)
+        return self
+
+    @classmethod
+    def of_thread(cls) -> "Workspace":
+        if not hasattr(_threads, "workspace"):
+            _threads.workspace = cls()
+        return _threads.workspace
+
+
+@compiled
+def advance(
+    do: int,
+    turns: np.ndarray,
+    rows: np.ndarray,
+    hints: np.ndarray,
+    all_rules: np.ndarray,
+    zone: np.ndarray,
+    all_weights: np.ndarray,
+    workspace: np.ndarray,
+    cells: np.ndarray,
+    outcomes: np.ndarray,
+    reports: np.ndarray,
+    evidence: np.ndarray,
+) -> None:
+    """Each turn is a block's address, and the start and the stop of its rows. The blocks must have one schema.
+
+    A turn ends early where its key is due for a review, and its stop then says so. `evidence` is filled if it has rows.
+    """
+    rules, weights, pending = all_rules[0], all_weights[0], workspace[0]
+    for turn in range(len(turns)):
+        address = turns[turn, 0]
+        head = carray(pointer(address), 1, HEAD)[0]
+        columns = carray(pointer(address + _HEAD_BYTES), head.columns, COLUMN)
+        ring_address = address + _HEAD_BYTES + head.columns * _COLUMN_BYTES
+        ring = carray(pointer(ring_address), (head.capacity, rows.shape[1]), np.float64)
+        for index in range(turns[turn, 1], turns[turn, 2]):
+            row, hint, outcome, status = rows[index], hints[index], outcomes[index], _ADMITTED
+            if do & _SCORE and head.is_scoring:
+                score(head, columns, row, hint, rules, zone, weights, pending, cells, outcome)
+                for j in range(len(columns) if len(evidence) else 0):
+                    store(evidence, (index, j, 0), load64(cells[j].evidence, (0, 0)))
+            is_warm = head.is_scoring and (head.is_warm or _has_warmed_up(head, rules, pending.clock.reached))
+            if not is_warm:
+                outcome.score = outcome.p_value = outcome.plain_score = outcome.instant = math.nan
+            elif do & _SCORE and (outcome.p_value <= rules.explained or rules.with_bands):
+                report(head, columns, cells, rules, reports[index])
+            if do & _COMMIT:
+                head.is_warm = is_warm or head.is_warm
+                if head.is_scoring:
+                    status, outcome.adopted = commit(head, columns, hint, rules, weights, pending, cells)
+                if has_room(head, status == _HELD):
+                    keep(head, columns, ring, row, cells, status)
+                head.records += 1
+                if head.records >= head.next_review and not do & _UNREVIEWED:
+                    turns[turn, 2] = index + 1
+                    break
+
+
+@inlined
+def _has_warmed_up(head: Record, rules: Record, now: float) -> bool:
+    if rules.warmup_seconds > 0 and head.has_clock:
+        return abs(now - head.began) >= rules.warmup_seconds - 1e-4
+    return head.records >= rules.warmup_records
+
+
+@compiled
+def logit_at(address: int, p_value: float) -> float:
+    """The least logit that gets this p-value or less in the block at `address`."""
+    head = carray(pointer(address), 1, HEAD)[0]
+    return score_at(head.calibrator, p_value) + (0.0 if head.table_leads else head.bias)
