@@ -7,10 +7,33 @@ import fomostream
 
 PACKAGE = Path(fomostream.__file__).parent
 # Each may import only those before it.
-ORDER = (
-    "errors settings evidence incident compiled block schema signals model gpu stream paging keyed preload state frames io "
-    "report hscl batch detector sklearn cli __init__ __main__"
-).split()
+ORDER = [
+    "errors",
+    "settings",
+    "evidence",
+    "incident",
+    "compiled",
+    "block",
+    "schema",
+    "signals",
+    "model",
+    "gpu",
+    "stream",
+    "paging",
+    "keyed",
+    "preload",
+    "state",
+    "frames",
+    "io",
+    "report",
+    "hscl",
+    "batch",
+    "detector",
+    "sklearn",
+    "cli",
+    "__init__",
+    "__main__",
+]
 
 
 def imported(file):

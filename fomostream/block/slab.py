@@ -78,13 +78,13 @@ class Block:
         places = self.places()
         return self.cells.take(places, axis=0), self.head["status"][places]
 
-    def fill(self, rows: np.ndarray, admitted: np.ndarray) -> None:
+    def fill(self, rows: np.ndarray, status: np.ndarray) -> None:
         """Put the latest of these in an empty ring, without learning from them."""
         head, count = self.head, min(len(rows), len(self.cells))
         head["written"], head["newest"] = count, -count % len(self.cells)
-        places, admitted = self.places(), admitted[len(rows) - count :]
-        self.cells[places], head["held"] = rows[len(rows) - count :], np.count_nonzero(~admitted)
-        head["status"][places] = np.where(admitted, Status.ADMITTED.value, Status.HELD.value)
+        places, status = self.places(), status[len(rows) - count :]
+        self.cells[places], head["status"][places] = rows[len(rows) - count :], status
+        head["held"] = np.count_nonzero(status == Status.HELD.value)
 
     def rearranged(self, sources: np.ndarray) -> "Block":
         """A copy whose cells come from these places in its records, or are missing where that is -1."""

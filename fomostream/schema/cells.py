@@ -119,10 +119,10 @@ def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Calla
     except OverflowError:
         codes.clear()
         values = try_array([str(cell) for cell in cells], inf=math.nan, on_fail=other)
+    # A huge integer comes back infinite, and one of Python's floats may be a signalling NaN.
+    values[~np.isfinite(values)] = math.nan
     if np.count_nonzero(np.abs(values) > LARGEST) > len(codes):
         values = np.where(np.isin(values, codes), values, folded(values))
-    # One of Python's floats may be a signalling NaN.
-    values[np.isnan(values)] = math.nan
     for column, found in stamped.items():
         values[column::width] = found
     return Records(tuple(names), values.reshape(rows, width), labels)

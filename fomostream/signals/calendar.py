@@ -31,6 +31,8 @@ WEEKLY_DOUBT = 0.05
 PROVED, DISPROVED, FEWEST_TRIALS = 0.6, 0.4, 200
 # What it expects of fewer than this share of the context, on either side, is not common.
 RARE = 0.1
+# A sample of one inlier in this many spans a full context.
+SAMPLE_EVERY = 10
 # A time's spread is known from a few days only, so a wide one gets more than its share of room: this power of it.
 ROOM = 1.25
 # Slots between two records are filled in if those are at most this many steps apart.

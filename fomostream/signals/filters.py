@@ -104,7 +104,7 @@ def fit_forecast(column: Record, matrix: np.ndarray) -> None:
     for a in range(PREDICTORS):
         for b in range(PREDICTORS):
             matrix[a, b] = gram[a, b]
-        matrix[a, a] += 1e-3 * trace + 2 / column.learned * gram[a, a]
+        matrix[a, a] += 1e-3 * trace + 2 / max(column.learned, 1) * gram[a, a]
     invert(matrix, np.int64(PREDICTORS))
     for a in range(PREDICTORS):
         column.forecast[a] = 0
@@ -125,9 +125,10 @@ def _fading(average: float, value: float, span: float, quick: float) -> float:
 
 @inlined
 def _level(column: Record, slot: int, average: float, quick: float) -> float:
-    """An average stays out of its bulk only while a `quick` one does, so that it comes back when a fault ends."""
+    """An average stays out of its bulk only as far as a `quick` one bears out, so it comes back when a fault ends."""
     if column.panes <= 8:
         return average
     low = np.float64(column.centres[slot]) - 1 / column.per_bulk[0, slot]
     high = np.float64(column.centres[slot]) + 1 / column.per_bulk[1, slot]
-    return clip(average, min(low, quick), max(high, quick))
+    below, above = 1 / column.per_bulk[0, _LEVEL_4], 1 / column.per_bulk[1, _LEVEL_4]
+    return clip(average, min(low, quick - above), max(high, quick + below))

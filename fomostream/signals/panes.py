@@ -30,8 +30,10 @@ from fomostream.evidence import LEVEL_BOUND, ONLY_HIGH, STATISTICS, UNITLESS, St
 TAIL_PANES = 2
 # A young column's panes are this small, and are merged in pairs as they run out.
 FIRST_SIZE = 4
+# Once panes are full size, the latest few set no scale, or a creeping fault would vouch for itself.
+LAGGING_PANES = 4
 # A new normal takes the place of this many panes, which puts it in the bulk.
-ADOPTED_PANES = 6
+ADOPTED_PANES = 6 + LAGGING_PANES
 # The least reach, in spreads of the column, and as a share of the statistic's range in a typical pane.
 LEAST_REACH, LEAST_SHARE = 0.06, 0.05
 # A column's spread is at least this share of its range, or a rare flag would be a million deviations out.
@@ -126,9 +128,10 @@ def pane_of_episode(column: Record) -> None:
 
 
 @step
-def set_scales(column: Record, ordered: np.ndarray, columns: int) -> None:
+def set_scales(column: Record, ordered: np.ndarray, columns: int, context_size: int) -> None:
     """From the closed panes: the column's spread, and each statistic's centre, reaches and traits."""
-    panes, n, rows = column.summaries, column.panes, column.panes * column.pane_size
+    panes, rows = column.summaries, column.panes * column.pane_size
+    n = column.panes - column.panes * LAGGING_PANES // PANES * (column.pane_size >= context_size // PANES)
     middle, last = n // 2, n - 1
     for kind in range(MOST_OF_ALL + 1):
         for index in range(n):

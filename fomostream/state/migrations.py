@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fomostream.block.layout import DAYS, SLOTS, Record
+from fomostream.block.layout import DAYS, SLOTS, Record, Status
 from fomostream.block.pending import PENDING
 from fomostream.block.slab import Block
 from fomostream.compiled.compiler import in_place
@@ -18,7 +18,6 @@ from fomostream.schema.roles import Role
 from fomostream.schema.schema import Schema
 from fomostream.signals import calendar
 from fomostream.state.container import Arrays, Saved, parted
-from fomostream.stream.admission import UNUSUAL
 from fomostream.stream.engine import Engine
 from fomostream.stream.key import Key
 from fomostream.stream.tables import HUGE_UNIT
@@ -26,8 +25,6 @@ from fomostream.stream.verdicts import Verdicts
 
 # A row's status in formats 1 and 2: not judged yet, and the first of those that are held out.
 WAITING, QUARANTINED = 0, 3
-# A row that was waiting is held out if it was unusual, among this many whose p-values were mostly under the second.
-NEIGHBOURS, RARE = 5, 0.005
 
 Entry = tuple[dict[str, Any], Arrays]
 
@@ -70,10 +67,12 @@ def _from_format_2(entry: dict[str, Any], arrays: Arrays, engine: Engine) -> Key
     schema = Schema.of(roles, timing.get("zone"), timing.get("day_first"))
 
     block = Block(len(names), len(schema.numeric), engine.settings.context_size)
-    rows, admitted = in_columns(rows, names, schema.names), _admitted(arrays["status"], arrays["p_values"])
+    rows, is_held = in_columns(rows, names, schema.names), arrays["status"] >= QUARANTINED
+    # A row that was waiting gets no status, so that the replay judges it.
+    status = np.select([is_held, arrays["status"] == WAITING], [Status.HELD, Status.EMPTY], Status.ADMITTED)
     # As in a block, held rows take up at most half of the ring.
-    kept = admitted | ((~admitted)[::-1].cumsum()[::-1] <= len(block.cells) // 2)
-    block.fill(rows[kept], admitted[kept])
+    kept = ~is_held | (is_held[::-1].cumsum()[::-1] <= len(block.cells) // 2)
+    block.fill(rows[kept], status[kept])
     head, block.columns["unit"] = block.head, 1
     head["records"], head["next_review"] = len(rows), engine.new_key().block.head["next_review"]
     head["is_warm"] = is_fitted and not timing.get("warming")
@@ -98,11 +97,6 @@ def _folded(cells: np.ndarray, units: np.ndarray) -> np.ndarray:
     units, most = units[: cells.shape[1]], np.finfo(float).max / HUGE_UNIT
     is_scaled = is_number(cells) & (units > 1)
     return np.where(is_scaled, folded(np.where(is_scaled, cells, 0).clip(-most, most) * units), cells)
-
-
-def _admitted(status: np.ndarray, p_values: np.ndarray) -> np.ndarray:
-    rare = np.convolve(np.r_[p_values <= RARE, np.zeros(NEIGHBOURS)], np.ones(NEIGHBOURS), "same")[: len(status)]
-    return np.where(status == WAITING, ~((p_values <= UNUSUAL) & (2 * rare > NEIGHBOURS)), status < QUARANTINED)
 
 
 def _take_profile(column: Record, place: int, arrays: Arrays, scale: float, is_seasonal: bool) -> None:

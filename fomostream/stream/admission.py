@@ -12,23 +12,24 @@ from fomostream.compiled.compiler import inlined
 from fomostream.compiled.scalars import clip
 
 UNUSUAL = 0.05
-# The CUSUM gains the log of by how much a p-value is under the first. It is high from the second, and stops at the third.
+# The CUSUM gains the log of by how much a p-value is under the first, or the logit if that is more, as it is where past
+# faults have stretched the p-values. It is high from the second, and stops at the third.
 NEUTRAL, HIGH, MOST = 0.02, 5.0, 15.0
+# In an open episode, this p-value needs no CUSUM.
+RELAPSE = 0.01
 # A statistic is unfamiliar from this many times the reach of its habit.
 UNFAMILIAR = 1.15
-# In an episode that has lasted this many records, those under this logit are drift, and are admitted.
-LASTING, HARMLESS = 64, 0.0
 # An episode is over after this many records that were not held out. Repeats that come sooner are the same occasion.
-CALM = 32
+CALM = 48
 # However long an episode is, this many of its records count towards calibration.
-COUNTED = 16
+COUNTED = 48
 
 
 @inlined
-def is_suspect(episode: Record, p_value: float, is_unfamiliar: bool) -> bool:
+def is_suspect(episode: Record, logit: float, p_value: float, is_unfamiliar: bool) -> bool:
     """It takes the record into the CUSUM."""
-    episode.cusum = clip(episode.cusum + math.log(NEUTRAL / p_value), 0.0, MOST)
-    return episode.cusum > HIGH and p_value <= UNUSUAL and is_unfamiliar
+    episode.cusum = clip(episode.cusum + max(math.log(NEUTRAL / p_value), logit), 0.0, MOST)
+    return is_unfamiliar and p_value <= (UNUSUAL if episode.cusum > HIGH else RELAPSE * (episode.held > 0))
 
 
 @inlined

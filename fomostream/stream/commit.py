@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fomostream.block.layout import PANES, RING_STEP, SAMPLED_SLOTS, Record, Status
+from fomostream.block.layout import PANES, RING_STEP, Record, Status
 from fomostream.compiled.compiler import inlined, step
 from fomostream.compiled.lanes import fma, load32, load64, store
 from fomostream.compiled.scalars import clip
@@ -16,7 +16,7 @@ from fomostream.signals.filters import fit_forecast, learn_forecast
 from fomostream.signals.gaps import note_gap
 from fomostream.signals.matches import find_period, learn_matches
 from fomostream.signals.relations import fit_relations, learn_relations
-from fomostream.stream.admission import COUNTED, HARMLESS, LASTING, UNUSUAL, follow_episode, is_suspect
+from fomostream.stream.admission import COUNTED, follow_episode, is_suspect
 from fomostream.stream.conformal import calibrate, fit_tail
 from fomostream.stream.exchange import Like
 from fomostream.stream.score import sense
@@ -46,19 +46,19 @@ def commit(
     """Return the record's status, and the length of the episode that it makes the new normal, or 0."""
     episode, calibrator, now = head.episode, head.calibrator, pending.clock.reached
     is_fault, was_calm = hint.like == _FAULT, episode.calm > 0 or not episode.held
-    is_odd = is_suspect(episode, pending.p_value, pending.is_unfamiliar)
-    is_drift = episode.held > 0 and episode.length > LASTING and pending.logit < HARMLESS and not pending.is_novel
-    is_held = is_fault or (hint.status != _ADMITTED if hint.status else is_odd and head.is_warm and not is_drift)
-    can_be_normal = not (is_fault or (pending.is_blank and not head.is_renamed))
+    is_odd = is_suspect(episode, pending.logit, pending.p_value, pending.is_unfamiliar)
+    is_held = is_fault or (hint.status != _ADMITTED if hint.status else is_odd and head.is_warm)
+    is_outage = pending.is_blank and not head.is_renamed and hint.status < _ADOPTED
+    can_be_normal = not (is_fault or is_outage)
     follow_episode(episode, is_held, can_be_normal, now)
     by_time = rules.adapt_seconds > 0 and head.has_clock
     has_lasted = now - episode.start >= rules.adapt_seconds if by_time else episode.length > rules.adapt_records
     is_adopted = is_held and can_be_normal and (hint.status == _ADOPTING if hint.status else has_lasted)
 
-    if is_held or is_odd or (episode.held and pending.p_value <= UNUSUAL):
-        calibrator.censored += not is_fault and episode.length <= COUNTED
-    elif not pending.is_dismissed and (head.learned >= SETTLING or head.table_leads):
-        calibrate(calibrator, pending.logit - pending.bias)
+    if not (is_fault or pending.is_dismissed or pending.is_blank) and (head.learned >= SETTLING or head.table_leads):
+        if not is_held:
+            calibrate(calibrator, pending.logit - pending.bias)
+        calibrator.censored += is_held and episode.held <= COUNTED
     _summarise(head, columns, cells, is_held, is_odd, is_fault)
     if is_held and was_calm and len(columns):
         # So that one wild reading leaves no echo, the filters get what was expected. Those that follow are believed.
@@ -81,9 +81,7 @@ def commit(
 
 
 @step
-def keep(
-    head: Record, columns: np.ndarray, ring: np.ndarray, row: np.ndarray, cells: np.ndarray, status: int
-) -> None:
+def keep(head: Record, columns: np.ndarray, ring: np.ndarray, row: np.ndarray, cells: np.ndarray, status: int) -> None:
     """Write the record to the ring, in place of the oldest."""
     place = head.newest = (head.newest - 1) % head.capacity
     _mark(head, place, status)
@@ -110,11 +108,14 @@ def has_room(head: Record, is_held: bool) -> bool:
 
 
 @step
-def _summarise(head: Record, columns: np.ndarray, cells: np.ndarray, is_held: bool, is_odd: bool, is_fault: bool) -> None:
+def _summarise(
+    head: Record, columns: np.ndarray, cells: np.ndarray, is_held: bool, is_odd: bool, is_fault: bool
+) -> None:
     for j in range(len(columns)):
         column, cell = columns[j], cells[j]
         band, statistics = column.band, load32(cell.filters.statistics, (0,))
-        band.is_troubled = head.episode.held > 0 and (band.is_troubled or (is_held and cell.is_unfamiliar))
+        was_troubled, is_tense = band.is_troubled, head.episode.cusum > 0
+        band.is_troubled = (was_troubled and head.episode.held > 0) or (is_tense and cell.is_unfamiliar)
         column.episode_rows *= head.episode.length > 1
         if cell.is_missing or is_fault:
             continue
@@ -131,7 +132,7 @@ def _summarise(head: Record, columns: np.ndarray, cells: np.ndarray, is_held: bo
         rate = (not is_odd) / min(column.learned / 4 + 1, USUAL_RECORDS)
         store(column.usual, (0, 0), fma(load64(cell.evidence, (0, 0)), rate, load64(column.usual, (0, 0))))
         learn_forecast(column, cell)
-        if not band.is_troubled:
+        if not was_troubled:
             learn_band(band, cell)
 
 
@@ -166,7 +167,7 @@ def _move_on(
         column.has_fractions |= cell.measured != np.floor(cell.measured)
         column.has_negatives |= cell.measured < 0 and not is_held
         is_known = is_timed and not math.isnan(cell.usual.value)
-        if is_known and not is_held and column.learned % (head.context_size // SAMPLED_SLOTS + 1) == 0:
+        if is_known and not is_held and column.learned % calendar.SAMPLE_EVERY == 0:
             calendar.sample(column.calendar, cell.usual)
         if is_timed and cell.usual.slot > column.calendar.replayed_slot:
             if is_known:
@@ -202,7 +203,7 @@ def _close_panes(head: Record, columns: np.ndarray, rules: Record, weights: Reco
         if column.pane_rows >= column.pane_size:
             panes.close_pane(column, head.context_size)
             has_closed = True
-            panes.set_scales(column, pending.ordered, len(columns))
+            panes.set_scales(column, pending.ordered, len(columns), head.context_size)
             fit_forecast(column, pending.matrix)
             calendar.judge(column.calendar, column.spread)
             if column.calendar.stage > head.calendar_stage:

@@ -16,8 +16,10 @@ ANCHOR = 4
 TIE = 0.02
 # The least scale of the tail, in logits. Identical rows have no spread at all.
 FLATTEST_TAIL = 0.25
-# High scores that are more than this many records apart are separate clusters. Among few records, fewer will do.
-APART = 8
+# High scores within this many records of each other may be one cluster.
+NEAR = 64
+# The greatest Pareto shape. However many scores there are, real tails are heavier than an exponential one.
+LIGHTEST_TAIL = 25.0
 
 
 @step
@@ -58,14 +60,16 @@ def fit_tail(calibrator: Record) -> None:
         return
     count = min(max(24, size // 40), size)
     threshold = highest(scores, size, count)
-    cap, apart = 5 * (highest(scores, size, count // 2) - threshold), min(APART, size // count)
-    excess, clusters, last = 0.0, 0, -size
+    cap, reach = 5 * (highest(scores, size, count // 2) - threshold), min(NEAR, size // 8)
+    excess, highs, near, pairs = 0.0, 0, 0, 0
     for index in range(size):
+        near -= index > reach and scores[index - reach - 1] > threshold
         if scores[index] > threshold:
             excess += min(np.float64(scores[index]) - threshold, cap)
-            clusters, last = clusters + (index - last > apart), index
+            highs, pairs, near = highs + 1, pairs + near, near + 1
     calibrator.anchor = highest(scores, size, min(size, ANCHOR))
     calibrator.scale = max(excess / (count - 1), FLATTEST_TAIL)
+    # The high scores that are near one, beyond those that chance would put there.
+    calibrator.cluster = max(2 * (pairs / max(highs, 1) - reach * highs / size), 0.0)
     # It knows its tail only as well as the number of clusters tells.
-    calibrator.shape = max(clusters, 1)
-    calibrator.cluster = (count - 1) / calibrator.shape - 1
+    calibrator.shape = max(1 / (2 * (1 + calibrator.cluster) / count + 1 / LIGHTEST_TAIL), 1.0)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fomostream.block.layout import Status
 from fomostream.errors import InputError
 from fomostream.model.scorer import load_model
 from fomostream.schema.cells import Records, in_columns
@@ -41,7 +42,7 @@ class Engine:
         if key.is_warm:
             review(key, self.settings, self.model, rows)
         else:
-            key.block.fill(rows, np.ones(len(rows), bool))
+            key.block.fill(rows, np.full(len(rows), Status.ADMITTED.value))
 
     def ready(self, key: Key) -> Key:
         if key.is_due:

@@ -43,14 +43,19 @@ def review(key: Key, settings: Settings, model: Model, known: np.ndarray | None 
     """`known` are rows to start from, in place of those in the ring. The key changes all at once, at the end."""
     head, before = key.block.head, key.schema
     rows, status = key.block.rows() if known is None else (known, np.full(len(known), Status.ADMITTED.value))
-    if key.judged and not before.used:
+    is_first = not (before.used or key.is_stale)
+    if is_first and key.judged:
         # The warm-up has had nothing to score, and goes on over its latest records.
         rows, status = rows[-WARMUP:], status[-WARMUP:]
-    if np.count_nonzero(status != Status.HELD.value) < FEWEST_ROWS:
+    if np.count_nonzero(status >= Status.ADMITTED.value) < FEWEST_ROWS:
         status[:] = Status.ADMITTED.value
-    admitted = status != Status.HELD.value
+    admitted = status >= Status.ADMITTED.value
     schema = infer_schema(before, rows, admitted, settings, bool(key.block.columns["calendar"]["is_proved"].any()))
     rows = in_columns(rows, before.names, schema.names)
+    if is_first and schema.numeric:
+        # A stream that began in an outage is learned from its first number on.
+        first = is_number(rows[:, schema.places(schema.numeric)]).any(axis=1).argmax()
+        rows, status, admitted = rows[first:], status[first:], admitted[first:]
     new = replace(key, schema=schema, table=None, judged=int(head["records"]), is_stale=False)
     new.verdicts = key.verdicts.reviewed(set(before.counters) ^ set(schema.counters))
     new.labels = {code: key.labels[code] for code in np.unique(rows[is_text(rows)]).tolist()} if key.labels else {}
@@ -60,7 +65,7 @@ def review(key: Key, settings: Settings, model: Model, known: np.ndarray | None 
     if needs_table(schema, new.verdicts):
         new.table = _fit_table(new, context[-settings.context_size :], settings, model)
         # No step has judged the records of a warm-up yet, and one fault among them would hide the next.
-        if known is None and not before.used and (gross := new.table.stand_out(context)).any():
+        if known is None and is_first and (gross := new.table.stand_out(context)).any():
             status[np.flatnonzero(admitted)[gross]], context = Status.HELD.value, context[~gross]
             new.table = _fit_table(new, context[-settings.context_size :], settings, model)
     units = _units(key, schema, in_columns(context, tuple(schema.used), schema.numeric))

@@ -26,8 +26,8 @@ from fomostream.stream.exchange import Like
 
 # In a column's unit. The log of how far a value goes beyond this is added to the logit, which so has no ceiling.
 REACH = 1e6
-# Of the time layer and the table layers, one leads. The other counts once its logit nears these.
-TIME_KNEE, TABLE_KNEE = -3.0, -2.5
+# Of the time layer and the table layers, one leads. The other counts once its logit nears the knee, and then steeply.
+KNEE, STEEPNESS = -2.0, 2.0
 # A first-time category or gap, and a record like a confirmed fault, get at most the first two p-values. One like a
 # dismissed alarm gets at least the third.
 NOVEL_P_VALUE, FAULT_P_VALUE, DISMISSED_P_VALUE = 5e-4, 1e-6, 0.15
@@ -74,7 +74,9 @@ def read(
         cell.usual = column.calendar.usual
         if head.has_clock and rules.uses_order and cell.usual.slot != slot:
             look_up(column.calendar, slot, cell.usual, pending.lanes)
-        cell.is_on_calendar = column.calendar.is_proved and column.calendar.common_spread > 0 and not math.isnan(cell.usual.value)
+        cell.is_on_calendar = (
+            column.calendar.is_proved and column.calendar.common_spread > 0 and not math.isnan(cell.usual.value)
+        )
         if cell.is_on_calendar:
             adjust(column.calendar, cell)
         if cell.is_missing:
@@ -149,10 +151,10 @@ def score(
         logit += weigh(head, columns, rules, weights, pending, cells) + head.bias
     pending.bias = head.bias
     if head.table_leads:
-        by_time = softplus(logit - TIME_KNEE) if rules.uses_order and len(columns) else 0.0
+        by_time = STEEPNESS * softplus(logit - KNEE) if rules.uses_order and len(columns) else 0.0
         logit, pending.bias = hint.table_logit + by_time, 0
     elif hint.has_table:
-        logit += softplus(hint.table_logit - TABLE_KNEE)
+        logit += STEEPNESS * softplus(hint.table_logit - KNEE)
 
     # What no pretrained network can know: an operator's verdicts, and that a category or a gap is new.
     plain, calibrator = logit, head.calibrator
