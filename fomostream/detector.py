@@ -21,7 +21,7 @@ from fomostream.stream.causes import Blame
 from fomostream.stream.engine import Engine
 from fomostream.stream.exchange import rules_of
 from fomostream.stream.passes import Pass
-from fomostream.stream.step import Workspace
+from fomostream.stream.single import Single
 
 Record = Mapping[Any, Any]
 
@@ -124,9 +124,9 @@ class FoMoDetector(base.AnomalyDetector):
             )
         )
         self._key = self._engine.new_key()
-        # Threads take turns at the workspace. It holds the last record scored, so learning that costs no second inference.
-        self._turn, self._workspace = threading.RLock(), Workspace()
-        self._last: tuple[Record, Records, Pass] | None = None
+        # Threads take turns at it. It holds the last record scored, so learning that costs no second inference.
+        self._turn, self._single = threading.RLock(), Single(self._engine, self._key)
+        self._last: tuple[Record, Pass] | None = None
         # The stream's time is checked once for each review.
         self._checked = 0
 
@@ -136,9 +136,9 @@ class FoMoDetector(base.AnomalyDetector):
 
     def learn_one(self, x: Record) -> None:
         with self._turn:
-            record, scored = self._preview(x)
+            self._scored(x)
             self._last = None
-            self._engine.learn(scored, record, self._workspace)
+            self._single.commit()
             self._learned()
 
     def p_value_one(self, x: Record) -> float:
@@ -172,7 +172,9 @@ class FoMoDetector(base.AnomalyDetector):
             raise ValueError(f"is_outlier must be True or False, not {is_outlier!r}")
         with self._turn:
             self._last = None
-            self._engine.take_verdicts(self._key, from_flat(flat(x)), np.array([bool(is_outlier)]))
+            names, cells, labels = from_flat(flat(x))
+            record = Records(names, np.array([cells]), labels)
+            self._engine.take_verdicts(self._key, record, np.array([bool(is_outlier)]))
 
     def score_many(self, X: Any = None, *, frame: Any = None) -> Any:
         """Score the rows as the next records of the stream, in order, none of which becomes a new normal.
@@ -203,22 +205,22 @@ class FoMoDetector(base.AnomalyDetector):
 
     def _outcome(self, x: Record, field: str, in_warm_up: float) -> float:
         with self._turn:
-            value = self._preview(x)[1].outcomes[field].item()
+            value = self._scored(x).outcomes[field].item()
         return in_warm_up if math.isnan(value) else value
 
-    def _preview(self, x: Record) -> tuple[Records, Pass]:
+    def _scored(self, x: Record) -> Pass:
         if (last := self._last) and _equal(last[0], x):
-            return last[1], last[2]
+            return last[1]
         cells = flat(x)
         if not (last and _equal(last[0], cells)):
-            record, self._last = from_flat(cells), None
-            last = self._last = cells, record, self._engine.preview(self._key, record, self._workspace)
-        return last[1], last[2]
+            self._last = None
+            last = self._last = cells, self._single.score(*from_flat(cells), self._engine.rules)
+        return last[1]
 
     def _reported(self, x: Record) -> Pass | None:
         """None during the warm-up."""
         rules, self._last = rules_of(self._engine.settings, with_bands=True), None
-        scored = self._engine.preview(self._key, from_flat(flat(x)), self._workspace, rules)
+        scored = self._single.score(*from_flat(flat(x)), rules)
         return None if math.isnan(scored.outcomes["score"].item()) else scored
 
     def _learned(self) -> None:
@@ -234,7 +236,7 @@ class FoMoDetector(base.AnomalyDetector):
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         FoMoDetector.__init__(self, **pickled["parameters"])
-        self._key = state.load_part(pickled["state"], self._engine)[""]
+        self._key = self._single.key = state.load_part(pickled["state"], self._engine)[""]
 
 
 def _by_feature(x: Record, by_name: dict[str, Any]) -> dict[Hashable, Any]:

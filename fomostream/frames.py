@@ -2,8 +2,9 @@
 
 import datetime
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import narwhals as nw
@@ -12,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fomostream.errors import InputError
+from fomostream.schema import stamps
 from fomostream.schema.arrow_cells import may_be_far, to_python
 from fomostream.schema.cells import (
     LARGEST,
@@ -41,14 +43,25 @@ def flat(x: Mapping[Any, Any]) -> dict[Any, Any]:
     return dict(x) if _NOT_PLAIN.isdisjoint(map(type, x.values())) else flatten(x)
 
 
-def from_flat(x: dict[Any, Any]) -> Records:
-    names, cells = tuple(map(str, x)), list(x.values())
-    # Most records are plain, finite numbers, for which the general way takes as long as scoring.
-    try:
-        plain = math.hypot(*cells) < LARGEST
-    except (TypeError, OverflowError):
-        plain = False
-    return Records(names, np.fromiter(cells, np.float64, len(cells))[None], {}) if plain else encode(names, cells, 1)
+def from_flat(x: dict[Any, Any]) -> tuple[tuple[str, ...], list[float], dict[float, str]]:
+    """Its names, its cells and their labels. For numbers and stamps, the general way takes as long as scoring."""
+    names, labels = _names(*x), dict[float, str]()
+    cells = [cell if type(cell) is float and -LARGEST <= cell <= LARGEST else _cell(cell) for cell in x.values()]
+    if None in cells or len(cells) > MAX_COLUMNS:
+        _, values, labels = encode(names, list(x.values()), 1)
+        cells = values[0].tolist()
+    return names, cells, labels  # type: ignore[return-value]
+
+
+@lru_cache(64, typed=True)
+def _names(*features: Hashable) -> tuple[str, ...]:
+    return tuple(map(str, features))
+
+
+def _cell(cell: Any) -> float | None:
+    if isinstance(cell, datetime.date):
+        return stamps.from_object(cell)
+    return float(cell) if isinstance(cell, int | float) and -LARGEST <= cell <= LARGEST else None
 
 
 def as_frame(table: Any, key: str | None = None) -> nw.DataFrame[Any]:

@@ -1,9 +1,10 @@
 """The container of all that is saved: a JSON header and arrays, with a version and a checksum, as safetensors."""
 
 import json
+import os
 import zlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -13,6 +14,8 @@ from fomostream.errors import InputError
 
 FORMAT = 3
 _SHAPES = ".shapes"
+# In bytes, of the list of tensors that a container begins with.
+LONGEST_INDEX = 2**27
 
 Arrays = dict[str, np.ndarray]
 
@@ -43,6 +46,18 @@ def unpack(blob: bytes) -> Saved:
     if version < 1 or checksum != _checksum(arrays):
         raise InputError("it is damaged: its checksum does not match")
     return Saved(version, json.loads(arrays.pop("header").tobytes()), arrays)
+
+
+def read_containers(file: BinaryIO) -> Iterator[bytes]:
+    """A file may hold several, one after the other. All that follows one whose end cannot be told is one more."""
+    while start := file.read(8):
+        size = int.from_bytes(start, "little")
+        index = file.read(size if size < LONGEST_INDEX else -1)
+        try:
+            end = int(max(tensor["data_offsets"][1] for tensor in json.loads(index).values()))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            end = -1
+        yield start + index + file.read(end if 0 <= end <= os.fstat(file.fileno()).st_size else -1)
 
 
 def joined(parts: list[Arrays]) -> Arrays:

@@ -12,9 +12,10 @@ from filelock import FileLock, Timeout
 from fomostream.errors import InputError
 from fomostream.incident import Line
 from fomostream.keyed import Streams
+from fomostream.state.container import read_containers
 from fomostream.state.dialect import Dialect
 from fomostream.state.inbox import LOCK_FILE, STATE_FILE
-from fomostream.state.streams import dump_streams, restore_streams
+from fomostream.state.streams import dump_parts, restore_parts
 from fomostream.stream.batch import Batch
 
 SAVE_SECONDS = 10.0
@@ -40,7 +41,7 @@ class StateFolder:
             self.folder.mkdir(parents=True, exist_ok=True)
             self.lock.acquire()
             if self.file.exists():
-                self.dialect = restore_streams(self.streams, self.file.read_bytes())
+                self.dialect = self._restore()
         except Timeout:
             raise InputError(f"another process is using the state in {self.folder}") from None
         except (InputError, OSError) as error:
@@ -73,7 +74,7 @@ class StateFolder:
         self.streams = self.new_streams()
         self.streams.quiet = True
         if self._journal and self.file.exists():
-            restore_streams(self.streams, self.file.read_bytes())
+            self._restore()
         for batch, lines in self._journal:
             self.streams.replay(batch, lines)
         self.save()
@@ -84,7 +85,7 @@ class StateFolder:
         started, partial = time.monotonic(), self.file.with_suffix(".partial")
         try:
             with partial.open("wb") as file:
-                file.write(dump_streams(self.streams, self.dialect))
+                file.writelines(dump_parts(self.streams, self.dialect))
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(self.file)
@@ -95,3 +96,7 @@ class StateFolder:
         self._journal, self._has_news = [], False
         self._saved = time.monotonic()
         self._saving_seconds = self._saved - started
+
+    def _restore(self) -> Dialect:
+        with self.file.open("rb") as file:
+            return restore_parts(self.streams, read_containers(file))

@@ -6,6 +6,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fomostream.errors import InputError
+from fomostream.state.container import read_containers
 from fomostream.state.streams import saved_incidents
 
 STATE_FILE, LOCK_FILE, INBOX = "state.safetensors", "lock", "verdicts"
@@ -15,7 +16,7 @@ PATIENCE_SECONDS = 15
 
 def leave_verdict(folder: Path, id: str, is_fault: bool) -> None:
     deadline, file = time.monotonic() + PATIENCE_SECONDS, folder / STATE_FILE
-    while not (file.exists() and id in saved_incidents(file.read_bytes())):
+    while not (file.exists() and id in _incidents_in(file)):
         if time.monotonic() > deadline or not _is_held(folder):
             raise InputError(f"the state in {folder} has no incident {id!r}")
         time.sleep(0.5)
@@ -26,6 +27,11 @@ def leave_verdict(folder: Path, id: str, is_fault: bool) -> None:
 def waiting_verdicts(folder: Path) -> dict[Path, tuple[str, bool]]:
     """Oldest first."""
     return {path: (path.name.split(".")[1], path.suffix == ".fault") for path in sorted(folder.glob(f"{INBOX}/*.*.*"))}
+
+
+def _incidents_in(path: Path) -> set[str]:
+    with path.open("rb") as file:
+        return saved_incidents(next(read_containers(file), b""))
 
 
 def _is_held(folder: Path) -> bool:

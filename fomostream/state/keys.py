@@ -18,7 +18,7 @@ from fomostream.stream.verdicts import Verdicts
 
 # Settings that may change between runs, and that decide how columns are read.
 READING = ("time", "timezone", "date_order", "counters")
-ENTRY_BYTES = 256
+ENTRY_BYTES, YOUNG_COLUMN_BYTES = 1024, 2**15
 _NO_ROWS = np.empty((0, 0))
 
 
@@ -74,7 +74,10 @@ def load_keys(header: dict[str, Any], arrays: Arrays, engine: Engine) -> Iterato
 
 def saved_size(key: Key) -> int:
     """In bytes, roughly."""
-    return ENTRY_BYTES + sum(array.nbytes for array in _arrays(key).values())
+    block, table = key.block, key.table.rows if key.table else _NO_ROWS
+    fill = min(block.head["written"] / len(block.cells), 1)
+    grown = fill * (block.cells.nbytes + block.lines.nbytes)
+    return int(ENTRY_BYTES + YOUNG_COLUMN_BYTES * len(block.columns) + grown + table.nbytes + key.verdicts.rows.nbytes)
 
 
 def _entry(key: Key) -> dict[str, Any]:

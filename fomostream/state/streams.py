@@ -30,17 +30,31 @@ def dump_streams(streams: Streams, dialect: Dialect | None = None) -> bytes:
     return pack(*_with_pager(streams, streams.keys, dialect))
 
 
-def dump_parts(streams: Streams) -> Iterator[bytes]:
+def dump_parts(streams: Streams, dialect: Dialect | None = None) -> Iterator[bytes]:
     """A few keys at a time. The first part is for `restore_streams`, and the others for `load_part`."""
     groups = _groups(streams.keys)
-    yield pack(*_with_pager(streams, next(groups, {}), None))
+    yield pack(*_with_pager(streams, next(groups, {}), dialect))
     for group in groups:
         yield dump_part(group, streams.engine)
 
 
+def restore_parts(streams: Streams, parts: Iterator[bytes]) -> Dialect:
+    """From all of `dump_parts`."""
+    saved = unpack(next(parts, b""))
+    dialect = _restore(streams, saved, is_continued=False)
+    for part in parts:
+        streams.keys |= load_part(part, streams.engine)
+    if len(streams.keys) != saved.header.get("key_count", len(streams.keys)):
+        raise InputError("it is damaged: its end is missing")
+    return dialect
+
+
 def restore_streams(streams: Streams, blob: bytes, is_continued: bool = False) -> Dialect:
     """It `is_continued` if more parts or a journal will follow."""
-    saved = unpack(blob)
+    return _restore(streams, unpack(blob), is_continued)
+
+
+def _restore(streams: Streams, saved: Saved, is_continued: bool) -> Dialect:
     # State with no stream binds nothing, so that a wrong --key can be put right.
     for name, now in _binding(streams).items() if saved.header["streams"] or is_continued else ():
         if (then := saved.header["settings"][name]) != now and (name, then) != ("feedback_column", None):
@@ -100,6 +114,7 @@ def _groups(keys: dict[str, Key]) -> Iterator[dict[str, Key]]:
 def _with_pager(streams: Streams, keys: dict[str, Key], dialect: Dialect | None) -> tuple[dict[str, Any], Arrays]:
     (header, arrays), (pager, beats) = dump_keys(keys, streams.engine), dump_pager(streams.pager)
     header |= {"settings": _binding(streams), "pager": pager, "dialect": vars(dialect or Dialect())}
+    header["key_count"] = len(streams.keys)
     return header, {**arrays, "beats": beats}
 
 

@@ -66,7 +66,7 @@ def commit(
             cell = cells[j]
             if cell.is_unfamiliar and abs(cell.filters.forecast_error) > WILD * columns[j].filters.forecast_miss_64:
                 cell.value = cell.filters.forecast
-        sense(head, columns, hint, rules, pending, cells)
+        sense(head, columns, hint, pending, cells)
     _move_on(head, columns, rules, pending, cells, is_held and not is_adopted, is_adopted or hint.status != 0)
 
     if is_adopted or hint.is_novel:
@@ -149,7 +149,7 @@ def _move_on(
     clock = pending.clock
     head.clock, ends_stretch = clock, (head.records + 1) % max(head.context_size, 1000) == 0
     is_timed = head.has_clock and rules.uses_order and abs(clock.instant - clock.reached) < DAY
-    if len(columns) and rules.uses_order and has_room(head, is_held):
+    if not head.table_leads and has_room(head, is_held):
         learn_matches(head, pending)
     if not is_held:
         head.learned, head.pane_rows = head.learned + 1, head.pane_rows + 1

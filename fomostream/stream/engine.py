@@ -14,7 +14,7 @@ from fomostream.stream.exchange import rules_of
 from fomostream.stream.key import Key, note_labels
 from fomostream.stream.passes import Pass, rows_per_pass
 from fomostream.stream.review import FEWEST_ROWS, new_key, review
-from fomostream.stream.step import Do, Workspace
+from fomostream.stream.step import Do
 
 # A stream that has shown no time in this many records has none.
 PATIENCE_ROWS = 32
@@ -48,23 +48,6 @@ class Engine:
         if key.is_due:
             review(key, self.settings, self.model)
         return key
-
-    def preview(self, key: Key, record: Records, workspace: Workspace, rules: np.ndarray | None = None) -> Pass:
-        """Score one record as the key's next. Unless `learn` follows, nothing changes."""
-        done = Pass([self.ready(key)], [1], key.align(record))
-        done.run(Do.SCORE, self.rules if rules is None else rules, self.model, workspace.fit(len(key.schema.numeric)))
-        return done
-
-    def learn(self, done: Pass, record: Records, workspace: Workspace) -> None:
-        """Commit the record that was last previewed in this workspace."""
-        (key,) = done.keys
-        if not key.schema.sources.keys() >= set(record.names):
-            key.meet_columns(record)
-            done.turns[0, 0], done.rows = key.block.address, key.align(record)
-        done.run(Do.COMMIT, self.rules, self.model, workspace)
-        if record.labels:
-            note_labels([key], np.zeros(1, int), done.rows, record.labels)
-        self.ready(key)
 
     def scores(self, key: Key, records: Records) -> np.ndarray:
         """As the key's next records, though none becomes a new normal. It does not change. They are 0 in warm-up."""

@@ -29,6 +29,15 @@ RULES = _fields(
     explained="f8",  # records up to this p-value get their blame
     with_bands="?",
 )
+# Where the arrays of a pass are, and their sizes. Handing them over one by one would take as long as a record does.
+JOB = _fields(
+    **dict.fromkeys(("turns", "rows", "hints", "outcomes", "reports", "zone", "weights"), "i8"),
+    evidence="i8",  # 0 unless it is wanted
+    count="i8",  # of rows
+    width="i8",
+    columns="i8",  # the numeric ones
+    offsets="i8",  # in the zone's table
+)
 # For each record. All zeros says nothing.
 HINT = _fields(
     stamp="f8",  # its time cell, with the day and the month settled

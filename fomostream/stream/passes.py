@@ -6,13 +6,11 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from fomostream.compiled.threads import ROWS_PER_THREAD, in_parts
-from fomostream.evidence import STATISTICS
 from fomostream.model.scorer import Model
-from fomostream.stream.exchange import HINT, OUTCOME, REPORT
+from fomostream.stream.exchange import HINT, JOB, OUTCOME, REPORT
 from fomostream.stream.key import Key
 from fomostream.stream.step import Do, Workspace, advance
 
-_NO_EVIDENCE = np.empty((0, 0, 2 * STATISTICS), np.float32)
 # A pass has about this many cells, and room for at least this many rows.
 CELLS_PER_PASS, FEWEST_ROWS = 2**16, 256
 
@@ -25,30 +23,38 @@ class Pass:
     """`rows` are in the keys' columns: each key's count of them, one key after the other."""
 
     def __init__(self, keys: Sequence[Key], counts: Sequence[int], rows: np.ndarray) -> None:
-        self.keys, self.rows, self.schema = keys, rows, keys[0].schema
-        spans = list(zip(keys, pairwise(accumulate(counts, initial=0)), strict=True))
+        self.keys, self.rows, self.schema = keys, np.ascontiguousarray(rows), keys[0].schema
+        self._spans = spans = list(zip(keys, pairwise(accumulate(counts, initial=0)), strict=True))
         self.turns = np.array([(key.block.address, *span) for key, span in spans])
         self.hints, self.outcomes = np.zeros(len(rows), HINT), np.zeros(len(rows), OUTCOME)
-        self.reports, self.evidence = np.empty((len(rows), len(self.schema.numeric)), REPORT), _NO_EVIDENCE
-        self.hints["stamp"] = self.schema.clock.cells(rows)
+        self.reports = np.empty((len(rows), len(self.schema.numeric)), REPORT)
+        # If it is set, it gets the evidence of each cell: (rows, columns, 2 * STATISTICS) of float32.
+        self.evidence: np.ndarray | None = None
         # The rows as each key's table has seen them.
         self.measured: dict[Key, np.ndarray] = {}
-        for key, (start, stop) in spans:
+        self._stamps = self.hints["stamp"]
+        self.hint()
+
+    def hint(self) -> None:
+        """Again, if the rows have been changed."""
+        self._stamps[:] = self.schema.clock.cells(self.rows)
+        for key, (start, stop) in self._spans:
             if key.table:
-                self.measured[key] = key.measure(rows[start:stop])
+                self.measured[key] = key.measure(self.rows[start:stop])
                 key.table.hint(self.measured[key], self.hints[start:stop])
 
-    def run(self, do: Do, rules: np.ndarray, model: Model, workspace: Workspace | None = None) -> None:
-        """Unless it is given a workspace, keys are shared among the cores."""
-        given = self.rows, self.hints, rules, self.schema.clock.zone, model.time_weights
+    def run(self, do: Do, rules: np.ndarray, model: Model) -> None:
+        """Keys are shared among the cores."""
+        job, columns = self.job(model), self.reports.shape[1]
 
         def take(part: slice) -> None:
-            room = workspace or Workspace.of_thread().fit(self.reports.shape[1])
-            advance(
-                int(do), self.turns[part], *given, room.pending, room.cells, self.outcomes, self.reports, self.evidence
-            )
+            advance(do.value, job, part.start, part.stop, rules, Workspace.of_thread().fit(columns))
 
-        if workspace or len(self.rows) < 8 * ROWS_PER_THREAD:
-            take(slice(None))
-        else:
-            in_parts(take, len(self.turns), least=1)
+        in_parts(take, len(self.turns), least=1 if len(self.rows) >= 8 * ROWS_PER_THREAD else len(self.turns))
+
+    def job(self, model: Model) -> np.ndarray:
+        """It is good while the pass keeps its arrays."""
+        zone = self.schema.clock.zone
+        arrays = self.turns, self.rows, self.hints, self.outcomes, self.reports, zone, model.time_weights, self.evidence
+        addresses = (0 if array is None else array.ctypes.data for array in arrays)
+        return np.array([(*addresses, *self.rows.shape, self.reports.shape[1], zone.shape[1])], JOB)

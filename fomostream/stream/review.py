@@ -148,23 +148,28 @@ def _blank_block(key: Key, schema: Schema, rows: np.ndarray, units: np.ndarray) 
         columns["counter"][is_counter] = fit_counters(rows[:, schema.places(schema.counters)], clock["step"])
     for column, place in zip(columns, _same_columns(key.schema, schema), strict=True):
         if place >= 0 and old[place]["calendar"]["first_slot"] and _clock(schema) == _clock(key.schema):
-            column["calendar"] = old[place]["calendar"]
-            _rescale(column["calendar"], *(np.array([each["origin"], each["unit"]]) for each in (old[place], column)))
-            column["calendar"]["replayed_slot"] = column["calendar"]["slot"]
+            _take_calendar(column, old[place])
     head["calendar_stage"] = columns["calendar"]["stage"].max(initial=0)
     return block
 
 
-def _rescale(calendar: np.void, old: np.ndarray, new: np.ndarray) -> None:
+def _take_calendar(column: np.void, old: np.void) -> None:
+    """In the column's own unit. Only the days that it has had are written, so that the others still cost no memory."""
+    calendar, had = column["calendar"], old["calendar"]
     with np.errstate(over="ignore"):
-        shift, factor = np.clip([(old[0] - new[0]) / new[1], old[1] / new[1]], -1e9, 1e9)
-    for name in ("mean", "mean_expected", "common_low", "common_high", "sampled_values", "means"):
-        calendar[name] = calendar[name] * factor + shift
-    for name in ("mean_error", "swing", "common_spread", "sampled_spreads", "spreads"):
-        calendar[name] *= factor
+        shift, factor = np.clip(np.r_[old["origin"] - column["origin"], old["unit"]] / column["unit"], -1e9, 1e9)
+    calendar["days"], days, samples = had["days"], had["days"] > 0, slice(had["samples"])
+    for name in ("is_proved", "stage", "first_slot", "slot", "count", "trials", "samples"):
+        calendar[name] = had[name]
+    for name in ("mean", "mean_expected", "common_low", "common_high"):
+        calendar[name] = had[name] * factor + shift
+    for name in ("mean_error", "swing", "common_spread"):
+        calendar[name] = had[name] * factor
     for name in ("variance", "loss", "gain", "weekly_gain"):
-        calendar[name] *= factor**2
-    calendar["usual"]["slot"] = 0
+        calendar[name] = had[name] * factor**2
+    for values, spreads, own in ("means", "spreads", days), ("sampled_values", "sampled_spreads", samples):
+        calendar[values][own], calendar[spreads][own] = had[values][own] * factor + shift, had[spreads][own] * factor
+    calendar["replayed_slot"] = had["slot"]
 
 
 def _replay(key: Key, rows: np.ndarray, status: np.ndarray, settings: Settings, model: Model) -> None:

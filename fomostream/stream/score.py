@@ -89,11 +89,11 @@ def read(
 
 
 @step
-def sense(head: Record, columns: np.ndarray, hint: Record, rules: Record, pending: Record, cells: np.ndarray) -> None:
-    """The cells' values to their statistics."""
+def sense(head: Record, columns: np.ndarray, hint: Record, pending: Record, cells: np.ndarray) -> None:
+    """The cells' values to their statistics. Where rows have no order, the table layers find their neighbours."""
     for j in range(len(columns)):
         cells[j].filters = columns[j].filters
-    if rules.uses_order:
+    if not head.table_leads:
         match(head, columns, pending, cells)
     relate(columns, cells, pending.lanes)
     for j in range(len(columns)):
@@ -102,7 +102,7 @@ def sense(head: Record, columns: np.ndarray, hint: Record, rules: Record, pendin
             column, cell, earlier(head, column, max(head.few_lag, 1)), earlier(head, column, max(head.dozens_lag, 1))
         )
         f = cell.filters
-        if rules.uses_order:
+        if not head.table_leads:
             f.context_match_1, f.context_match_few, f.context_match_dozens = found[0], found[1], found[2]
             f.any_match_few, f.any_match_dozens = found[3], found[4]
         f.table_logit = hint.table_logit
@@ -147,7 +147,7 @@ def score(
     tick(pending.clock, hint.stamp, zone)
     logit = read(head, columns, row, rules, pending, cells)
     if len(columns):
-        sense(head, columns, hint, rules, pending, cells)
+        sense(head, columns, hint, pending, cells)
         logit += weigh(head, columns, rules, weights, pending, cells) + head.bias
     pending.bias = head.bias
     if head.table_leads:

@@ -11,9 +11,12 @@ from fomostream.block.layout import COLUMN, HEAD, Record, Status
 from fomostream.block.pending import CELL, PENDING
 from fomostream.compiled.compiler import compiled, inlined
 from fomostream.compiled.lanes import aligned, load64, pointer, store
+from fomostream.evidence import STATISTICS
+from fomostream.model.kernels.time_weights import TIME_WEIGHTS
 from fomostream.stream.blame import report
 from fomostream.stream.commit import commit, has_room, keep
 from fomostream.stream.conformal import score_at
+from fomostream.stream.exchange import HINT, OUTCOME, REPORT
 from fomostream.stream.score import score
 
 
@@ -27,21 +30,23 @@ class Do(IntFlag):
 
 
 _SCORE, _COMMIT, _UNREVIEWED = Do.SCORE.value, Do.COMMIT.value, Do.UNREVIEWED.value
-_HEAD_BYTES, _COLUMN_BYTES = HEAD.itemsize, COLUMN.itemsize
+_HEAD_BYTES, _COLUMN_BYTES, _PENDING_BYTES = HEAD.itemsize, COLUMN.itemsize, PENDING.itemsize
+_WHOLE, _REAL, _EVIDENCE = map(np.dtype, ("i8", "f8", "f4"))
 _HELD, _ADMITTED = Status.HELD.value, Status.ADMITTED.value
 _threads = threading.local()
 
 
 class Workspace:
-    """Holds a record between its `score` and its `commit`."""
+    """Holds a record between its `score` and its `commit`: a PENDING, and then a CELL for each column."""
 
     def __init__(self) -> None:
-        self.pending, self.cells = aligned(1, dtype=PENDING), aligned(0, dtype=CELL)
+        self._columns = -1
 
-    def fit(self, columns: int) -> "Workspace":
-        if len(self.cells) < columns:
-            self.cells = aligned(columns, dtype=CELL)
-        return self
+    def fit(self, columns: int) -> int:
+        """Return its address."""
+        if self._columns < columns:
+            self._columns, self._memory = columns, aligned(_PENDING_BYTES + columns * CELL.itemsize, dtype=np.uint8)
+        return self._memory.ctypes.data
 
     @classmethod
     def of_thread(cls) -> "Workspace":
@@ -51,36 +56,32 @@ class Workspace:
 
 
 @compiled
-def advance(
-    do: int,
-    turns: np.ndarray,
-    rows: np.ndarray,
-    hints: np.ndarray,
-    all_rules: np.ndarray,
-    zone: np.ndarray,
-    all_weights: np.ndarray,
-    workspace: np.ndarray,
-    cells: np.ndarray,
-    outcomes: np.ndarray,
-    reports: np.ndarray,
-    evidence: np.ndarray,
-) -> None:
-    """Each turn is a block's address, and the start and the stop of its rows. The blocks must have one schema.
+def advance(do: int, jobs: np.ndarray, first: int, stop: int, all_rules: np.ndarray, workspace: int) -> bool:
+    """Take these turns of the job. Each is a block's address, and the start and the stop of its rows.
 
-    A turn ends early where its key is due for a review, and its stop then says so. `evidence` is filled if it has rows.
+    A turn ends early where its key is due for a review, and its stop then says so. Return whether any has.
     """
-    rules, weights, pending = all_rules[0], all_weights[0], workspace[0]
-    for turn in range(len(turns)):
+    job, rules, is_due = jobs[0], all_rules[0], False
+    turns, rows = (
+        carray(pointer(job.turns), (stop, 3), _WHOLE),
+        carray(pointer(job.rows), (job.count, job.width), _REAL),
+    )
+    hints, outcomes = carray(pointer(job.hints), job.count, HINT), carray(pointer(job.outcomes), job.count, OUTCOME)
+    reports = carray(pointer(job.reports), (job.count, job.columns), REPORT)
+    evidence = carray(pointer(job.evidence), (job.count, job.columns, 2 * STATISTICS), _EVIDENCE)
+    zone, weights = carray(pointer(job.zone), (2, job.offsets), _REAL), carray(pointer(job.weights), 1, TIME_WEIGHTS)[0]
+    pending = carray(pointer(workspace), 1, PENDING)[0]
+    cells = carray(pointer(workspace + _PENDING_BYTES), job.columns, CELL)
+    for turn in range(first, stop):
         address = turns[turn, 0]
         head = carray(pointer(address), 1, HEAD)[0]
-        columns = carray(pointer(address + _HEAD_BYTES), head.columns, COLUMN)
-        ring_address = address + _HEAD_BYTES + head.columns * _COLUMN_BYTES
-        ring = carray(pointer(ring_address), (head.capacity, rows.shape[1]), np.float64)
+        columns = carray(pointer(address + _HEAD_BYTES), job.columns, COLUMN)
+        ring = carray(pointer(address + _HEAD_BYTES + job.columns * _COLUMN_BYTES), (head.capacity, job.width), _REAL)
         for index in range(turns[turn, 1], turns[turn, 2]):
             row, hint, outcome, status = rows[index], hints[index], outcomes[index], _ADMITTED
             if do & _SCORE and head.is_scoring:
                 score(head, columns, row, hint, rules, zone, weights, pending, cells, outcome)
-                for j in range(len(columns) if len(evidence) else 0):
+                for j in range(len(columns) if job.evidence else 0):
                     store(evidence, (index, j, 0), load64(cells[j].evidence, (0, 0)))
             is_warm = head.is_scoring and (head.is_warm or _has_warmed_up(head, rules, pending.clock.reached))
             if not is_warm:
@@ -95,8 +96,9 @@ def advance(
                     keep(head, columns, ring, row, cells, status)
                 head.records += 1
                 if head.records >= head.next_review and not do & _UNREVIEWED:
-                    turns[turn, 2] = index + 1
+                    turns[turn, 2], is_due = index + 1, True
                     break
+    return is_due
 
 
 @inlined
