@@ -13,7 +13,7 @@ from benchmarks.options import data_option, show
 from benchmarks.stream_measures import Span, paging
 from benchmarks.stream_peers import PEERS
 from benchmarks.streams import STEADY, as_frame
-from fomostream.paging.outliers import QUIET
+from fomostream.paging.rules import MOST_CALM
 from fomostream.settings import WARMUP
 
 SENSITIVITIES = (1000, None, 1_000_000)
@@ -31,7 +31,7 @@ def our_spans(frame: pd.DataFrame, every: int | None) -> list[Span]:
 def grouped(alarms: np.ndarray) -> list[Span]:
     """Alarms are one incident if they are as close as ours must be."""
     places = np.flatnonzero(alarms)
-    parts = np.split(places, np.flatnonzero(np.diff(places) > QUIET) + 1)
+    parts = np.split(places, np.flatnonzero(np.diff(places) > MOST_CALM) + 1)
     return [Span(part[0], part[0], part[-1]) for part in parts if len(part)]
 
 

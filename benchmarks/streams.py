@@ -20,6 +20,7 @@ from benchmarks.stream_measures import ALPHAS, measures
 from benchmarks.stream_peers import PEERS
 from fomostream.schema.cells import encode_numbers
 from fomostream.settings import WARMUP, Settings
+from fomostream.stream.batches import process
 from fomostream.stream.engine import Engine
 from fomostream.stream.results import Results
 
@@ -49,9 +50,8 @@ def piped(content: bytes, delimiter: str, *options: str) -> pd.DataFrame:
 
 
 def scored(values: np.ndarray, settings: Settings) -> Results:
-    return Engine(settings).process(
-        encode_numbers([str(j) for j in range(values.shape[1])], values), with_reasons=False
-    )
+    engine, records = Engine(settings), encode_numbers([str(j) for j in range(values.shape[1])], values)
+    return process(engine, engine.new_key(), records, with_reasons=False)
 
 
 def as_frame(path: Path) -> pd.DataFrame:

@@ -37,7 +37,7 @@ TYPES: dict[str, tuple[Any, Any]] = {
 UNNAMED = "value"
 NUMBERS = ("score", "p_value")
 COLUMNS = ["id", "event", "kind", "key", "record", "first_record", "last_record", "start", "end", "peak_score"]
-COLUMNS += ["columns", "resolution"]
+COLUMNS += ["columns", "resolution", "severity"]
 
 
 def score(frame: Any, key: Key = None, **options: Any) -> Any:
@@ -123,7 +123,7 @@ def incidents(frame: Any, key: Key = None, **options: Any) -> Any:
         for line in results.lines:
             found[line.incident.id] = line._replace(record=found.get(line.incident.id, line).record)
     for incident in streams.pager.ledger.open.values():
-        found[incident.id] = found[incident.id]._replace(incident=incident)
+        found[incident.id] = found[incident.id]._replace(incident=incident, is_update=False)
     table = pd.DataFrame([fields(line, streams.routing.key) for line in found.values()], columns=COLUMNS)
     table = table.assign(**{name: pd.to_datetime(table[name], format="ISO8601", utc=True) for name in ("start", "end")})
     if (library := as_frame(frame).implementation).is_pandas_like():
@@ -172,7 +172,7 @@ def _process(table: Any, streams: Streams, with_reasons: bool) -> Iterator[Resul
 def _settings(options: dict[str, Any]) -> Settings:
     for name in options.keys() - Settings.__dataclass_fields__.keys():
         raise InputError(f"{name!r} is not one of the options: {', '.join(Settings.__dataclass_fields__)}")
-    readers = dict.fromkeys(["warmup", "adapt_after", "false_incident_every", "forget_after"], read_span)
+    readers = dict.fromkeys(["warmup", "adapt_after", "false_incident_every", "forget_after", "close_after"], read_span)
     readers |= dict.fromkeys(["columns", "ignore", "counters", "bands"], names_of)
     readers |= dict.fromkeys(["direction", "min_change"], _assignments)
     return Settings(**{name: readers[name](value) if name in readers else value for name, value in options.items()})

@@ -1,10 +1,12 @@
-"""An incident, and the lines that open and close it."""
+"""An incident, and the lines that open, update and close it."""
 
 import hashlib
 import json
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
+
+from fomostream.cause import Cause
 
 
 class Kind(StrEnum):
@@ -21,6 +23,22 @@ class Resolution(StrEnum):
     NEW_NORMAL = "new normal"
     DISMISSED = "dismissed"
     FORGOTTEN = "forgotten"
+    SUPERSEDED = "superseded"
+
+
+class Severity(StrEnum):
+    """A warning is for a ticket, and a critical one for the pager."""
+
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+class Judgement(StrEnum):
+    """An operator's verdict on an incident."""
+
+    FAULT = "fault"
+    NORMAL = "normal"
+    NEW_NORMAL = "new-normal"
 
 
 @dataclass(frozen=True)
@@ -34,22 +52,29 @@ class Incident:
     last_record: int
     start: float
     end: float
+    severity: Severity = Severity.CRITICAL
     peak_score: float | None = None
-    # The name, the value and the expected value of each column that is to blame at the peak.
-    columns: list[tuple[str, float | str, float | str]] = field(default_factory=list)
+    # At the peak, most to blame first.
+    causes: list[Cause] = field(default_factory=list)
     # The most to blame when it opened. An alert goes by this, since one whose labels change fires anew.
     first_column: str = ""
-    # A few of its records, for a verdict to be given on.
+    # A few of its records, for a verdict to be given on. Counters hold their rates, but in state of format 2.
     rows: list[dict[str, float]] = field(default_factory=list)
-    is_fault: bool | None = None
+    rows_have_rates: bool = True
+    verdict: Judgement | None = None
     resolution: Resolution | None = None
 
 
 class Line(NamedTuple):
-    """An incident opened at this record, or closed if it has a resolution."""
+    """What this record has done to an incident."""
 
     record: int
     incident: Incident
+    is_update: bool = False
+
+    @property
+    def event(self) -> str:
+        return "closed" if self.incident.resolution else "updated" if self.is_update else "opened"
 
 
 def incident_id(partition: int | None, key: str, kind: Kind, record: int, start: float) -> str:

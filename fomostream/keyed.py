@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from fomostream.errors import InputError
-from fomostream.incident import Line
+from fomostream.incident import Judgement, Line
 from fomostream.paging.outliers import Scored
 from fomostream.paging.pager import Pager
 from fomostream.schema.cells import Records, as_given, show
@@ -42,8 +42,8 @@ class Streams:
         self._announced: dict[str, Role] | None = None
 
     def process(self, batch: Batch, with_reasons: bool = True) -> Results:
-        for id, is_fault in batch.verdicts:
-            self._judge(id, is_fault)
+        for id, verdict in batch.verdicts:
+            self._judge(id, verdict)
         size = len(batch.records.values)
         results = Results.blank(size, self.settings.bands)
         results.rejected.update(batch.rejected)
@@ -59,7 +59,7 @@ class Streams:
             self._score(records, verdicts, unscored, results, with_reasons)
             start, gone = self.pager.follow(scored, {key: groups[key] for key in groups if key in self.keys}, start)
             for key in gone:
-                del self.keys[key]
+                self.keys.pop(key, None)
             # A forgotten key that comes back starts afresh, and one that was refused may now have room.
             groups = {key: rows[rows >= start] for key, rows in groups.items() if rows[-1] >= start}
             unscored = {key: groups[key] for key in sorted(groups.keys() - self.keys, key=lambda at: groups[at][0])}
@@ -96,13 +96,17 @@ class Streams:
         results: Results,
         with_reasons: bool,
     ) -> None:
-        turns = []
+        turns, refused = [], []
         for name, rows in groups.items():
             if name in self.keys or len(self.keys) < self.routing.max_keys:
                 turns.append((self._key(name), rows))
             else:
                 cause = f"a new key, past the limit of {self.routing.max_keys:,} keys (--max-keys)"
                 results.rejected.update(dict.fromkeys(rows.tolist(), cause))
+                refused += rows.tolist()
+        # Their stamps still show that time moves on, or no key would ever be forgotten to make room for them.
+        if refused and (timed := next((key for key in self.keys.values() if key.schema.time is not None), None)):
+            results.instants[refused] = timed.schema.clock.stamps(timed.align(records.take(np.array(refused))))[0]
         BatchRun(self.engine, records, verdicts, results, with_reasons, self.suspects).run(turns)
         # The first key speaks for all, or a thousand keys would mean a thousand lines.
         for key, _ in () if self.quiet or (self._announced and self.routing.key) else turns:
@@ -110,12 +114,10 @@ class Streams:
                 self._announce(key)
                 break
 
-    def _judge(self, id: str, is_fault: bool) -> None:
-        incident = self.pager.judge(id, is_fault)
-        if incident and incident.rows and (key := self.keys.get(incident.key)):
-            names = tuple(dict.fromkeys(name for row in incident.rows for name in row))
-            values = np.array([[row.get(name, np.nan) for name in names] for row in incident.rows])
-            self.engine.take_verdicts(key, Records(names, values, {}), np.full(len(values), is_fault))
+    def _judge(self, id: str, verdict: Judgement) -> None:
+        incident = self.pager.judge(id, verdict)
+        if incident and (key := self.keys.get(incident.key)):
+            self.engine.judge(key, incident, verdict)
 
     def _key(self, name: str) -> Key:
         if name not in self.keys:

@@ -29,7 +29,7 @@ def preload_kernels(settings: Settings) -> None:
 
 
 def share_compilation() -> None:
-    """If kernels turn out to need compiling, have another process take the table layers', which some streams need next."""
+    """If kernels turn out to need compiling, have another process take the table layers', which may come next."""
 
     def start() -> None:
         quiet = subprocess.DEVNULL

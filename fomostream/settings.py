@@ -11,6 +11,8 @@ from fomostream.errors import InputError
 
 # Turns off `time` or `counters`.
 NONE = "none"
+# As `adapt_after`, nothing is learned once the warm-up is over.
+NEVER = "never"
 # As `time`, the timestamp of each Kafka message.
 KAFKA_TIME = "kafka:timestamp"
 WARMUP, ADAPT_AFTER = 256, 1000
@@ -33,8 +35,12 @@ class Settings:
     context_size: int = _setting(5000, "The most recent inliers to score against.", least=2, most=5000)
     warmup: Span = _setting(WARMUP, "Records, or a duration such as 2h, to learn from first.", least=0, span=True)
     alpha: float = _setting(0.01, "The share of normal records to flag.")
-    adapt_after: Span = _setting(
-        ADAPT_AFTER, "A run of outliers this long, in records or time, becomes the new normal.", least=1, span=True
+    adapt_after: Span | str = _setting(
+        ADAPT_AFTER,
+        f"A run of outliers this long, in records or time, becomes the new normal. With {NEVER}, nothing is learned.",
+        least=1,
+        span=True,
+        word=NEVER,
     )
     temporal: str = _setting("auto", "Use the order of records where it matters.", choices=("auto", "off"))
     model: str | None = _setting(None, "A checkpoint file to use instead of the shipped one.")
@@ -53,13 +59,17 @@ class Settings:
     min_change: tuple[str, ...] = ()
     forget_after: timedelta | None = _setting(None, "Drop a key that has been silent for this duration.", span=True)
     bands: tuple[str, ...] = ()
+    close_after: Span | None = _setting(
+        None, "The calm, in records or time, that closes an incident. [default: about 20m]", least=1, span=True
+    )
+    updates: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
             raise InputError(f"alpha must be between 0 and 1, not {self.alpha!r}")
         for setting in fields(self):
             value, limits = getattr(self, setting.name), setting.metadata
-            if value is None and setting.default is None:
+            if (value is None and setting.default is None) or (isinstance(value, str) and value == limits.get("word")):
                 continue
             if "choices" in limits and value not in limits["choices"]:
                 raise InputError(f"{setting.name} must be one of {', '.join(limits['choices'])}, not {value!r}")
@@ -68,6 +78,7 @@ class Settings:
                 if not isinstance(value, Integral) or value < least or (most and value > most):
                     wanted = f"from {least} to {most}" if most else f"of at least {least}"
                     wanted += ", or a duration such as 90m, 2h or 7d" * ("span" in limits)
+                    wanted += f", or {limits['word']}" if "word" in limits else ""
                     raise InputError(f"{setting.name} must be a whole number {wanted}, not {value!r}")
         if self.forget_after is not None and not (
             isinstance(self.forget_after, timedelta) and self.forget_after > timedelta()

@@ -11,6 +11,7 @@ ORDER = [
     "errors",
     "settings",
     "evidence",
+    "cause",
     "incident",
     "compiled",
     "block",

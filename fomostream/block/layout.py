@@ -37,6 +37,12 @@ class Status(IntEnum):
     ADOPTED, ADOPTING = 3, 4
 
 
+class Verdict(IntEnum):
+    """An operator's, on the open episode. It is stored in state: never renumber."""
+
+    NONE, CONFIRMED, ACCEPTED = range(3)
+
+
 class Summary(Slots):
     """What a pane holds of each statistic. All but the last two take inliers alone."""
 
@@ -82,6 +88,7 @@ CLOCK = record(
 CALIBRATOR = record(
     scores=floats(CALIBRATING),  # a ring of logits, less the bias that each had
     count="i8",
+    replaced="i8",  # of the first scores, before the ring was full
     censored="f8",  # records that were held out, and are known only to have scored high
     # The Pareto tail begins at the anchor.
     anchor="f8",
@@ -94,10 +101,13 @@ EPISODE = record(
     cusum="f8",
     held="i8",  # its records that were held out. It is open while this is not 0
     calm="i8",  # records since the last of them
-    # For how many records it has been a candidate for the new normal, how many of those are in the ring, and since when.
+    # For how many records it has stood to become the new normal, how many of those are in the ring, and since when.
     length="i8",
     written="i8",
     start="f8",
+    halves="i8",  # of `adapt_after` that it had lasted when it was last judged
+    verdict="i8",
+    was_surprising="?",  # of the last record
 )
 
 HEAD = record(
@@ -109,11 +119,14 @@ HEAD = record(
     table_leads="?",  # the order of its rows tells nothing
     is_renamed="?",  # columns that are not scored yet have taken over from those that are
     is_warm="?",
+    is_pinned="?",  # it learns no more
+    is_on_change="?",  # it sends a record only when a value has changed
     began="f8",
     records="i8",
     next_review="i8",
     newest="i8",
     written="i8",
+    turned="i8",  # places that a pinned ring has been taken to move on by, so that a match goes on matching
     held="i8",  # of the ring's records
     learned="i8",  # records that have been admitted
     pane_rows="i8",
@@ -238,6 +251,7 @@ COLUMN = record(
     pane_size="i8",
     panes_left="i8",
     episode_rows="i8",
+    episode_distance="f8",  # of its level from the centre, when the episode was last judged
     mean="f8",
     precision="f8",  # one over its variance given the other columns
     counter=COUNTER,

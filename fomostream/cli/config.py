@@ -22,8 +22,12 @@ class CountOrDuration(click.ParamType):
 
     name = "count|duration"
 
+    def __init__(self, word: str | None = None) -> None:
+        """The `word` is allowed too."""
+        self.word = word
+
     def convert(self, value: Any, parameter: click.Parameter | None, context: click.Context | None) -> Any:
-        if isinstance(span := read_span(value), str):
+        if isinstance(span := read_span(value), str) and span != self.word:
             self.fail(f"{value!r} is neither a whole number nor a duration such as 90m, 2h or 7d", parameter, context)
         return span
 
@@ -45,7 +49,7 @@ def setting_options() -> dict[str, Decorator]:
     for setting in fields(Settings):
         if "help" in setting.metadata:
             kind: Any = click.Choice(setting.metadata["choices"]) if "choices" in setting.metadata else None
-            kind = CountOrDuration() if "span" in setting.metadata else kind
+            kind = CountOrDuration(setting.metadata.get("word")) if "span" in setting.metadata else kind
             flag = "--" + setting.name.replace("_", "-")
             options[setting.name] = option(flag, default=setting.default, type=kind, help=setting.metadata["help"])
     return options

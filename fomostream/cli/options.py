@@ -55,6 +55,7 @@ page = click.option(
 )
 paging = _together(
     _SETTINGS.pop("false_incident_every"),
+    _SETTINGS.pop("close_after"),
     option("--direction", metavar="COLUMN=up|down", multiple=True, help="Only changes this way can open an incident."),
     option("--min-change", metavar="COLUMN=5|5%", multiple=True, help="Only changes this large can open an incident."),
     _SETTINGS["time"],
@@ -65,6 +66,7 @@ scoring = _together(
     *(each for name, each in _SETTINGS.items() if name not in ("time", "timezone", "date_order")),
     paging,
     option("--incidents", type=NEW_FILE, help="Append a JSON line here when an incident opens or closes."),
+    option("--updates", is_flag=True, help="Also write a line when an open incident gets worse."),
     option("--columns", metavar="A,B", callback=names, help="Score only these columns."),
     option("--bands", metavar="A,B", callback=names, help="Add A_expected, A_low and A_high to each record."),
     option("--ignore", metavar="A,B", callback=names, help="Pass these columns through unscored."),

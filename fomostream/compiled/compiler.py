@@ -26,8 +26,8 @@ def _cached(**options: Any) -> Any:
 
 
 class _StepLibrary(codegen.JITCodeLibrary):
-    """A step only ever runs inside a kernel, which is optimised whole. Numba would optimise it, and make machine code of
-    it, once more for each level of calls above it. This leans on Numba's internals, hence the upper pin.
+    """A step only ever runs inside a kernel, which is optimised whole. Numba would optimise it, and make machine code
+    of it, once more for each level of calls above it. This leans on Numba's internals, hence the upper pin.
     """
 
     def _optimize_final_module(self) -> None:

@@ -115,7 +115,11 @@ splat, splat32, splat64 = map(_splatter, (LANES, 32, 64))
 @intrinsic
 def number(_: Any, array: Any, index: Any) -> Any:
     """The one value at `array[index]`. Unlike indexing, it spends nothing on negative indices."""
-    return types.float32(array, index), lambda *site: site[1].load(_address(*site, _FLOAT))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, _FLOAT))
+
+    return types.float32(array, index), generate
 
 
 @intrinsic

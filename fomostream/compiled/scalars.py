@@ -1,6 +1,7 @@
 """Small steps on numbers that many kernels take."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def count_from(values: np.ndarray, size: int, least: float) -> int:
 
 
 @step
-def highest(values: np.ndarray, size: int, rank: int) -> float:
+def highest(values: np.ndarray, size: int, rank: int) -> Any:
     """Among the first `size` values, counting from 1. Floats order as their bits do, so it is found a bit at a time."""
     is_positive, found, bit = count_from(values, size, 0.0) >= rank, 0, 1 << 30
     while bit:

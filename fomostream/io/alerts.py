@@ -32,9 +32,9 @@ class Alerts:
 
     def note(self, lines: list[Line]) -> None:
         with self._lock:
-            for _, incident in lines:
-                if incident.resolution is None:
-                    self._fresh[incident.id] = Fresh(incident, time.monotonic(), self._scrapes)
+            for line in lines:
+                if line.event == "opened":
+                    self._fresh[line.incident.id] = Fresh(line.incident, time.monotonic(), self._scrapes)
             while len(self._fresh) > MOST_FRESH:
                 del self._fresh[next(iter(self._fresh))]
 

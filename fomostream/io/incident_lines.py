@@ -9,9 +9,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from fomostream.cause import Cause
 from fomostream.incident import Line, partition_of
 from fomostream.io.appending import open_to_append
-from fomostream.io.reasons import rounded
+from fomostream.io.reasons import UNITS, direction, rounded
 from fomostream.io.sink import write_all
 from fomostream.schema.keys import key_parts
 from fomostream.stream.batch import Batch
@@ -22,11 +23,11 @@ Deliver = Callable[[Batch, Results], None]
 
 
 def fields(line: Line, key_column: str | None) -> dict[str, Any]:
-    record, incident = line
+    record, incident, _ = line
     partition = partition_of(incident.id)
     return {
         "id": incident.id,
-        "event": "closed" if incident.resolution else "opened",
+        "event": line.event,
         "kind": incident.kind.value,
         "key": None if key_column is None else key_parts(key_column, incident.key),
         "record": record,
@@ -36,11 +37,9 @@ def fields(line: Line, key_column: str | None) -> dict[str, Any]:
         "start": rfc_3339(incident.start),
         "end": rfc_3339(incident.end),
         "peak_score": incident.peak_score and float(f"{incident.peak_score:.6g}"),
-        "columns": [
-            {"name": name, "value": _cell(value), "expected": _cell(rounded(expected, value))}
-            for name, value, expected in incident.columns
-        ],
+        "columns": [_column(cause) for cause in incident.causes],
         "resolution": incident.resolution and incident.resolution.value,
+        "severity": incident.severity.value,
     }
 
 
@@ -63,6 +62,17 @@ def rfc_3339(seconds: float) -> str | None:
     if math.isnan(seconds):
         return None
     return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=round(seconds, 5))).isoformat().replace("+00:00", "Z")
+
+
+def _column(cause: Cause) -> dict[str, Any]:
+    unit, value, expected = UNITS[cause.measure], cause.value, cause.expected
+    return {
+        "name": cause.column,
+        "value": _cell(rounded(value, expected) if unit else value),
+        "expected": _cell(rounded(expected, value)),
+        "direction": direction(cause),
+        "unit": unit or None,
+    }
 
 
 def _cell(value: float | str) -> float | str | None:

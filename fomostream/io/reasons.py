@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 from fastnumbers import try_float
 
+from fomostream.cause import Cause, Measure, Symptom
 from fomostream.schema.cells import show
-from fomostream.stream.results import Cause, Measure, Symptom
 
 REMARKS = {
     Symptom.VALUE: "",
@@ -17,6 +17,7 @@ REMARKS = {
     Symptom.NOISY: ", noisier than usual",
     Symptom.STUCK: ", stuck or too steady",
     Symptom.PATTERN: ", out of its usual pattern",
+    Symptom.SLIGHT: ", a slight change",
 }
 UNITS = {Measure.CELL: "", Measure.GAIN_A_SECOND: "/s", Measure.GAIN_A_RECORD: "/record"}
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -28,6 +29,14 @@ _PHRASE = re.compile(
 
 def reason(causes: list[Cause]) -> str:
     return "; ".join(map(_text, causes))
+
+
+def direction(cause: Cause) -> str:
+    """In a word."""
+    if not isinstance(cause.value, str) and math.isnan(cause.value):
+        return "missing"
+    words = {Symptom.NOISY: "noisy", Symptom.STUCK: "stuck"}
+    return words.get(cause.symptom) or {1: "up", -1: "down", 0: "unusual"}[cause.direction]
 
 
 def read_reason(text: str, columns: Container[str]) -> list[Cause]:
@@ -47,7 +56,7 @@ def _cell(text: str) -> float | str:
 
 
 def _text(cause: Cause) -> str:
-    column, value, expected, symptom, measure, wall, _ = cause
+    column, value, expected, symptom, measure, wall, *_ = cause
     unit, when = UNITS[measure], ""
     seen = show(value)
     if unit and not isinstance(value, str) and not math.isnan(value):

@@ -65,8 +65,8 @@ class Tally:
         self.records["warmup"] += len(results.scores) - len(scores) - len(results.rejected)
         self.outliers += int(results.flags.sum())
         self.regime_changes += len(results.promotions)
-        for _, incident in results.lines:
-            self.incidents[incident.kind] += incident.resolution is None
+        for line in results.lines:
+            self.incidents[line.incident.kind] += line.event == "opened"
         if self.ready:
             self.alerts.note(results.lines)
         self.scores.observe(scores)

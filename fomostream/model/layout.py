@@ -73,8 +73,8 @@ class Evidence(NamedTuple):
     beyond: np.ndarray  # (r,): added to the logit: log(1 + tail lengths past the context's range), in the worst column
 
 
-# The time layer. A row's logit is a weighted sum of its cells' worst, mean and norm. Training starts from these weights,
-# and a checkpoint with no time layer keeps them.
+# The time layer. A row's logit is a weighted sum of its cells' worst, mean and norm. Training starts from these
+# weights, and a checkpoint with no time layer keeps them.
 EVEN_POOLING = (3.0, 3.0, 0.3)
 EVEN_BIAS = -3.0
 # The most by which the routers can scale a weight up or down, as a logarithm.

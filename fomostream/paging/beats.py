@@ -17,6 +17,8 @@ TRUSTED_BEATS, KNOWN_BEATS = 4, 32
 MISSED_BEATS, MARGIN = 10, 2
 # Unless over this share of its gaps are more than a factor of 2 from the usual one. It then has this margin.
 UNEVEN_SHARE, UNEVEN_MARGIN = 0.25, 30
+# A key that keeps pace with the fleet from this many seconds behind has another clock, and is no backlog.
+FAR_BEHIND = 86_400.0
 # The usual gap is an average over this many, and a long one fades over this many times its length.
 REMEMBERED_BEATS, REMEMBERED_LENGTHS = 64, 100
 
@@ -40,6 +42,7 @@ class Beat(Slots):
     LONGEST = auto()
     SECOND_LONGEST = auto()
     THIRD_LONGEST = auto()
+    IN_STEP = auto()  # beats in a row for which it has kept pace with the fleet, though far behind it
 
 
 class Fleet(IntEnum):
@@ -64,22 +67,28 @@ def listen(
     slots: np.ndarray,
     instants: np.ndarray,
     positions: np.ndarray,
+    on_change: np.ndarray,
+    refused: int,
     start: int,
     forget_after: float,
 ) -> tuple[int, int, tuple[float, float, float, float]]:
-    """Take the rows from `start` up to the first with news. A hole is the record and the time on each side of it."""
+    """Take the rows from `start` up to the first with news. A hole is the record and the time on each side of it.
+
+    A key that reports only `on_change` has no beat to miss. Nor has the slot of the keys that were `refused`.
+    """
     hole = (0.0, 0.0, 0.0, 0.0)
     for row in range(start, len(slots)):
-        if slots[row] < 0:
+        if slots[row] < 0 or (slots[row] == refused and np.isnan(fleet[Fleet.NOW.value])):
             continue
         own, time, news, began = beats[slots[row]], instants[row], 0, not np.isnan(fleet[Fleet.NOW.value])
         if not own[Beat.RECORDS.value]:
             own[Beat.TIME.value] = own[Beat.DOUBTED.value] = np.nan
         if own[Beat.SILENT.value] == 1:
             own[Beat.SILENT.value], news = 2, _BACK
+        has_beat = own[Beat.COUNT.value] >= KNOWN_BEATS and not on_change[row] and slots[row] != refused
         doubted, last = own[Beat.DOUBTED.value], own[Beat.TIME.value]
         if abs(time - doubted) < abs(time - last):
-            if doubted > last and own[Beat.COUNT.value] >= KNOWN_BEATS and not own[Beat.SILENT.value]:
+            if doubted > last and has_beat and not own[Beat.SILENT.value]:
                 news, hole = _HOLE, (own[Beat.TIME_RECORD.value], last, own[Beat.DOUBTED_RECORD.value], doubted)
             _jump(own, fleet[Fleet.NOW.value])
         if not np.isnan(time):
@@ -90,7 +99,7 @@ def listen(
             fleet[Fleet.NEXT_CHECK.value] = now
         own[Beat.RECORDS.value] += 1
         own[Beat.RECORD.value], own[Beat.SEEN.value] = positions[row], now
-        own[Beat.DUE.value] = now + _allowance(own) if own[Beat.COUNT.value] >= KNOWN_BEATS else np.inf
+        own[Beat.DUE.value] = now + _allowance(own) if has_beat else np.inf
         fleet[Fleet.NEXT_CHECK.value] = np.fmin(fleet[Fleet.NEXT_CHECK.value], _deadline(own, forget_after))
         if now > fleet[Fleet.NEXT_CHECK.value]:
             fleet[Fleet.NEXT_CHECK.value] = np.inf
@@ -124,7 +133,13 @@ def _step(own: np.ndarray, fleet: np.ndarray, time: float, position: int) -> Non
         if own[Beat.COUNT.value] == TRUSTED_BEATS:
             own[Beat.AHEAD.value] = np.fmax(time - now, 0)
         if own[Beat.COUNT.value] >= TRUSTED_BEATS:
-            fleet[Fleet.NOW.value] = np.fmax(now, time - own[Beat.AHEAD.value])
+            behind, moved = now + own[Beat.AHEAD.value] - time, now - own[Beat.SEEN.value]
+            own[Beat.IN_STEP.value] = (own[Beat.IN_STEP.value] + 1) * (behind > FAR_BEHIND and 0 < moved < 2 * gap + 60)
+            if own[Beat.IN_STEP.value] >= TRUSTED_BEATS:
+                own[Beat.AHEAD.value] -= behind
+            # A stamp that comes later than usual may be wrong, so it counts only once the next has followed it.
+            borne_out = min(time, own[Beat.TIME.value] + 1.001 * np.exp(own[Beat.LOG_GAP.value]))
+            fleet[Fleet.NOW.value] = np.fmax(now, borne_out - own[Beat.AHEAD.value])
         own[Beat.SILENT.value] = 0
     if gap >= 0 or not own[Beat.COUNT.value]:
         own[Beat.TIME.value], own[Beat.TIME_RECORD.value] = time, position

@@ -35,9 +35,9 @@ class Ledger:
         if (held := self.open.get(place := (incident.key, incident.kind))) and held.id == incident.id:
             del self.open[place]
 
-    def announce(self, incident: Incident, row: int, record: int) -> None:
+    def announce(self, incident: Incident, row: int, record: int, is_update: bool = False) -> None:
         self.enter(incident)
-        self.lines.append((row, Line(record, incident)))
+        self.lines.append((row, Line(record, incident, is_update)))
 
     def close(self, key: str, kind: Kind, resolution: Resolution, row: int, record: int) -> None:
         if incident := self.open.get((key, kind)):
@@ -56,16 +56,14 @@ class Ledger:
 
     def settle(self, replayed: list[Line], delivered: list[Line]) -> None:
         """Another model or sensitivity replays a batch differently. What was delivered stands."""
-        ours, theirs = (
-            {(line.incident.id, line.incident.resolution) for line in each} for each in (replayed, delivered)
-        )
-        for _, incident in reversed(replayed):
-            if (incident.id, incident.resolution) in theirs:
+        ours, theirs = ({(line.incident.id, line.event) for line in each} for each in (replayed, delivered))
+        for line in reversed(replayed):
+            if line.is_update or (line.incident.id, line.event) in theirs:
                 continue
-            if incident.resolution:
-                self.enter(replace(incident, resolution=None))
+            if line.incident.resolution:
+                self.enter(replace(line.incident, resolution=None))
             else:
-                self.strike(incident)
-        for _, incident in delivered:
-            if (incident.id, incident.resolution) not in ours or incident.resolution:
-                self.enter(incident)
+                self.strike(line.incident)
+        for line in delivered:
+            if (line.incident.id, line.event) not in ours or line.incident.resolution:
+                self.enter(line.incident)

@@ -1,4 +1,4 @@
-"""One key's evidence of a fault, as it builds up and fades. Only suspect records take any work."""
+"""One key's CUSUM, and the incidents that it opens and closes. Only suspect records take any work."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -6,20 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fomostream.incident import Incident, Kind, Resolution, incident_id
+from fomostream.cause import Cause, Measure, Symptom
+from fomostream.incident import Incident, Kind, Resolution, Severity, incident_id
 from fomostream.paging.ledger import Ledger
-from fomostream.paging.rules import Rules, direction
-from fomostream.schema.cells import LARGEST, Records
-from fomostream.stream.results import Cause, Measure, Results
+from fomostream.paging.levels import Level
+from fomostream.paging.rules import CRITICAL, LEAK, ONGOING, WARNING, Rules
+from fomostream.schema.cells import Records
+from fomostream.stream.results import Results
 
-# Each record with no weight takes this much off the evidence. An open incident goes on while half of it is there.
-LEAK, ONGOING = 0.12, 0.5
-# An incident closes after this many records without, so a fault that flaps faster is one incident.
-QUIET = 60
-# After a record like a dismissed alarm, this many are its aftermath, and count for nothing.
+# After a fault, or a record like a dismissed alarm, this many are its aftermath.
 AFTERMATH = 24
-# A level is known from this many records.
-LEVEL_RECORDS = 16
+# A column is back once it is within this share of how far it went, and within this many of its spreads.
+BACK_SHARE, BACK_SPREADS = 0.2, 4.0
+# A record is news if a column has this many times the blame that it has had in the incident, and at least the second.
+NEWS, LEAST_NEWS = 16.0, 100.0
+# So many in a row open an incident of their own, once the open one has had this many records to show what it is.
+NEWS_RECORDS, ONSET_RECORDS = 3, 16
+# An incident is worse once its blame has grown by this factor, which is twice the deviation.
+WORSE = 4.0
+# What a column was first expected to be is kept for this many records after it was last to blame.
+TROUBLE_RECORDS = 60
 
 
 class Scored(NamedTuple):
@@ -30,26 +36,7 @@ class Scored(NamedTuple):
     results: Results
 
 
-@dataclass
-class Level:
-    """The column that opened an incident, during it and since."""
-
-    column: str
-    direction: int
-    before: float  # NaN if it has no plain level
-    # Sums and counts.
-    during: list[float] = field(default_factory=lambda: [0.0, 0])
-    since: list[float] = field(default_factory=lambda: [0.0, 0])
-
-    def has_stayed(self) -> bool:
-        """A slight shift is learned bit by bit, so its scores fall though it has not ended."""
-        if min(self.during[1], self.since[1]) < LEVEL_RECORDS:
-            return False
-        during, since = (total / count for total, count in (self.during, self.since))
-        return abs(since - during) < abs(since - self.before)
-
-
-@dataclass
+@dataclass(slots=True)
 class Watch:
     """Saved with a pager. Counts are of the key's own records."""
 
@@ -62,10 +49,16 @@ class Watch:
     weighed: int = 0
     borne_out: int = 0
     muted_until: int = 0
-    # The position and the time of the record at which the evidence began to grow.
+    # The position and the time of the record at which the evidence, or the news, began.
     onset: tuple[int, float] = (0, math.nan)
     # For each column that was lately to blame, what it was first expected to be, and the count when it last was.
     troubled: dict[str, tuple[float, int]] = field(default_factory=dict)
+    # Of the open incident: the count when it opened, each column's most blame and change, and the blame at its last line.
+    opened: int = 0
+    worst: dict[str, float] = field(default_factory=dict)
+    farthest: dict[str, float] = field(default_factory=dict)
+    told: float = math.inf
+    news: int = 0
     level: Level | None = None
 
     def follow(self, scored: Scored, rows: np.ndarray, notable: list[int], rules: Rules, ledger: Ledger) -> None:
@@ -75,28 +68,31 @@ class Watch:
             timed = int(np.argmin(np.isnan(results.instants[rows])))
             self.origin = first + timed, float(results.instants[rows[timed]])
         for row, index in zip(notable, rows.searchsorted(notable).tolist() if notable else (), strict=True):
-            self._pass(scored, rows[self.count - first : index], ledger)
+            self._pass(scored, rows[self.count - first : index], rules, ledger)
             if results.dismissed[row]:
                 self.muted_until = self.count + AFTERMATH
             elif row in results.suspects and self.count >= self.muted_until:
                 self._weigh(scored, row, rules, ledger)
-            self._pass(scored, rows[index : index + 1], ledger)
+            self._pass(scored, rows[index : index + 1], rules, ledger)
             if row in results.promotions:
                 ledger.close(self.key, Kind.OUTLIER, Resolution.NEW_NORMAL, row, int(scored.positions[row]))
                 self.evidence = 0
-        self._pass(scored, rows[self.count - first :], ledger)
+        self._pass(scored, rows[self.count - first :], rules, ledger)
 
-    def _pass(self, scored: Scored, rows: np.ndarray, ledger: Ledger) -> None:
+    def mute(self) -> None:
+        """An operator has closed its incident. The next record, which the verdict may not have reached, opens none."""
+        self.evidence, self.muted_until = 0, self.count + 1
+
+    def _pass(self, scored: Scored, rows: np.ndarray, rules: Rules, ledger: Ledger) -> None:
         """Count these rows, which add no evidence."""
         count, self.count = self.count, self.count + len(rows)
-        if not len(rows) or (self.key, Kind.OUTLIER) not in ledger.open:
+        if not len(rows) or (incident := ledger.open.get((self.key, Kind.OUTLIER))) is None:
             return
-        left, (names, values, _) = max(self.borne_out + QUIET - count, 0), scored.records
+        calm = count - self.borne_out + np.arange(len(rows))
+        is_over = rules.is_over(calm, scored.results.instants[rows] - incident.end)
+        left, (names, values, _) = int(is_over.argmax()) if is_over.any() else len(rows), scored.records
         if self.level and self.level.column in names:
-            cells = values[rows[int(count == self.borne_out) : left + 1], names.index(self.level.column)]
-            numbers = cells[np.abs(cells) <= LARGEST]
-            self.level.since[0] += float(numbers.sum())
-            self.level.since[1] += len(numbers)
+            self.level.take_calm(values[rows[int(count == self.borne_out) : left + 1], names.index(self.level.column)])
         if left < len(rows):
             resolution = Resolution.NEW_NORMAL if self.level and self.level.has_stayed() else Resolution.ENDED
             ledger.close(self.key, Kind.OUTLIER, resolution, int(rows[left]), int(scored.positions[rows[left]]))
@@ -105,27 +101,55 @@ class Watch:
         results, incident = scored.results, ledger.open.get((self.key, Kind.OUTLIER))
         score, record, time = float(results.plain_scores[row]), int(scored.positions[row]), float(results.instants[row])
         pace = (time - self.origin[1]) / max(self.count - self.origin[0], 1) if self.origin else math.nan
-        weight = rules.weight(score, float(results.p_values[row]), pace, incident is not None)
-        if weight <= 0:
+        if (gain := rules.gain(score, float(results.p_values[row]), pace)) <= 0:
             return
         causes = rules.allowed(results.suspects[row], self._note_trouble(results.suspects[row]))
-        if results.suspects[row] and not causes:
+        if results.suspects[row] and (not causes or self._are_back(causes)):
             return
-        self.evidence = max(self.evidence - LEAK * (self.count - self.weighed - 1), 0)
-        self.onset = self.onset if self.evidence else (record, time)
-        self.evidence, self.weighed = min(self.evidence + weight, 1), self.count
-        if self.evidence < (ONGOING if incident else 1):
+        missed, self.weighed = self.count - self.weighed - 1, self.count
+        self.evidence, news = max(self.evidence - LEAK * missed, 0), self._news(causes) if incident else []
+        self.news = (1 if missed else self.news + 1) if news else 0
+        if self.news == 1 or not self.evidence:
+            self.onset = record, time
+        is_slight = bool(causes) and all(cause.symptom is Symptom.SLIGHT for cause in causes)
+        self.evidence = min(self.evidence + gain, WARNING if is_slight else CRITICAL)
+        if self.evidence < (ONGOING if incident else WARNING):
             return
-        latest = self._extended(incident or self._opened(causes, ledger), scored, row, causes)
-        if incident:
-            ledger.enter(latest)
-        else:
-            ledger.announce(latest, row, record)
         self.borne_out = self.count
+        if self.news >= NEWS_RECORDS:
+            ledger.close(self.key, Kind.OUTLIER, Resolution.SUPERSEDED, row, record)
+            incident, causes, self.news = None, news + [cause for cause in causes if cause not in news], 0
+        if incident is None:
+            ledger.announce(self._extended(self._opened(causes, ledger), scored, row, causes), row, record)
+        elif self.news:
+            ledger.enter(replace(incident, last_record=record, end=time))
+        else:
+            latest, blame = self._extended(incident, scored, row, causes), max(self.worst.values(), default=0)
+            is_new = self.count - self.opened < ONSET_RECORDS
+            is_worse = latest.severity is not incident.severity or (blame > WORSE * self.told and not is_new)
+            self.told = blame if is_worse or is_new else self.told
+            if is_worse and rules.updates:
+                ledger.announce(latest, row, record, is_update=True)
+            else:
+                ledger.enter(latest)
+
+    def _are_back(self, causes: list[Cause]) -> bool:
+        """Just after a gross fault its columns still score high, though their values are normal again."""
+        return self.count - self.borne_out <= AFTERMATH and all(
+            each.change < BACK_SHARE * self.farthest.get(each.column, 0)
+            and not each.change > BACK_SPREADS * each.spread
+            for each in causes
+        )
+
+    def _news(self, causes: list[Cause]) -> list[Cause]:
+        """Those that are another column's fault, or a much worse one."""
+        if self.count - self.opened < ONSET_RECORDS or not self.worst:
+            return []
+        return [each for each in causes if each.blame >= max(NEWS * self.worst.get(each.column, 0), LEAST_NEWS)]
 
     def _note_trouble(self, causes: list[Cause]) -> dict[str, float]:
         """Return what was first expected of the columns that were in trouble already."""
-        before = {name: first for name, (first, last) in self.troubled.items() if self.count - last < QUIET}
+        before = {name: first for name, (first, last) in self.troubled.items() if self.count - last < TROUBLE_RECORDS}
         self.troubled = {name: self.troubled[name] for name in before}
         for cause in causes:
             if not isinstance(cause.expected, str):
@@ -133,30 +157,29 @@ class Watch:
         return before
 
     def _opened(self, causes: list[Cause], ledger: Ledger) -> Incident:
-        (record, time), self.level = self.onset, None
+        (record, time), self.level, self.opened = self.onset, None, self.count
+        self.worst, self.farthest = {}, {}
         if causes:
-            plain = causes[0].measure is Measure.CELL and causes[0].wall is None and direction(causes[0])
-            before = self.troubled[causes[0].column][0] if plain else math.nan
-            self.level = Level(causes[0].column, direction(causes[0]), before)
-        id, column = (
-            incident_id(ledger.partition, self.key, Kind.OUTLIER, record, time),
-            causes[0].column if causes else "",
-        )
-        return Incident(id, Kind.OUTLIER, self.key, record, record, time, time, first_column=column)
+            first = causes[0]
+            is_plain = first.measure is Measure.CELL and first.wall is None and first.column in self.troubled
+            before = self.troubled[first.column][0] if is_plain else math.nan
+            self.level, self.told = Level(first.column, first.direction, before, first.spread), first.blame
+        id = incident_id(ledger.partition, self.key, Kind.OUTLIER, record, time)
+        column = causes[0].column if causes else ""
+        return Incident(id, Kind.OUTLIER, self.key, record, record, time, time, Severity.WARNING, first_column=column)
 
     def _extended(self, incident: Incident, scored: Scored, row: int, causes: list[Cause]) -> Incident:
         (names, values, _), results, level = scored.records, scored.results, self.level
-        incident = replace(incident, last_record=int(scored.positions[row]), end=float(results.instants[row]))
+        severity = Severity.CRITICAL if self.evidence >= CRITICAL else incident.severity
+        record, time = int(scored.positions[row]), float(results.instants[row])
+        incident = replace(incident, last_record=record, end=time, severity=severity)
         if incident.peak_score is None or results.scores[row] > incident.peak_score:
-            columns = [(cause.column, cause.value, cause.expected) for cause in causes] or incident.columns
-            incident = replace(incident, peak_score=float(results.scores[row]), columns=columns)
-        if level:
-            level.since = [0.0, 0]
-        # The records just after a fault score high too, but are not like it.
-        if level and causes and (causes[0].column, direction(causes[0])) == (level.column, level.direction):
-            level.during[0] += math.nan if isinstance(causes[0].value, str) else causes[0].value
-            level.during[1] += 1
-            if level.during[1] == 2 ** len(incident.rows):
-                cells = {name: cell for name, cell in zip(names, values[row].tolist(), strict=True) if cell == cell}
-                incident = replace(incident, rows=[*incident.rows, cells])
+            incident = replace(incident, peak_score=float(results.scores[row]), causes=causes or incident.causes)
+        for cause in causes:
+            self.worst[cause.column] = max(self.worst.get(cause.column, 0), cause.blame)
+            self.farthest[cause.column] = max(self.farthest.get(cause.column, 0), cause.change)
+        if level and level.take_fault(causes) and level.during[0] == 2 ** len(incident.rows):
+            cells = dict(zip(names, values[row].tolist(), strict=True)) | results.rates.get(row, {})
+            cells = {name: cell for name, cell in cells.items() if cell == cell}
+            incident = replace(incident, rows=[*incident.rows, cells])
         return incident

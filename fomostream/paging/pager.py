@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fomostream.incident import Incident, Kind, Line, Resolution
+from fomostream.incident import Incident, Judgement, Kind, Line, Resolution
 from fomostream.paging.ledger import Ledger
 from fomostream.paging.outliers import Scored, Watch
 from fomostream.paging.rules import Rules
@@ -31,7 +31,10 @@ class Pager:
         return positions
 
     def follow(self, scored: Scored, groups: Mapping[str, np.ndarray], start: int = 0) -> tuple[int, list[str]]:
-        """Take the rows from `start` on, but stop after one at which keys are forgotten. Return where, and those."""
+        """Take the rows from `start` on, but stop after one at which keys are forgotten. Return where, and those.
+
+        A row that has a time but is in no group only shows that time moves on.
+        """
         results, notable = scored.results, defaultdict(list)
         stop, gone = self.silence.follow(scored, groups, start, self.ledger)
         marked = results.dismissed.copy()
@@ -59,19 +62,20 @@ class Pager:
             start, _ = self.follow(scored, groups, start)
         return self.ledger.take_lines()
 
-    def new_verdicts(self, verdicts: Mapping[str, bool]) -> list[tuple[str, bool]]:
+    def new_verdicts(self, verdicts: Mapping[str, Judgement]) -> list[tuple[str, Judgement]]:
         """Those on our incidents that have not been taken."""
         held = (*self.ledger.closed.values(), *self.ledger.open.values()) if verdicts else ()
-        return [(each.id, verdicts[each.id]) for each in held if verdicts.get(each.id, each.is_fault) != each.is_fault]
+        return [(each.id, verdicts[each.id]) for each in held if verdicts.get(each.id, each.verdict) != each.verdict]
 
-    def judge(self, id: str, is_fault: bool) -> Incident | None:
-        """Take a verdict. Return its incident, unless that is unknown or has that verdict already."""
+    def judge(self, id: str, verdict: Judgement) -> Incident | None:
+        """Take a verdict. Return its incident as it was, unless that is unknown or has that verdict already."""
         incident = self.ledger.find(id)
-        if incident is None or incident.is_fault == is_fault:
+        if incident is None or incident.verdict is verdict:
             return None
-        self.ledger.enter(replace(incident, is_fault=is_fault))
-        if not (is_fault or incident.resolution):
-            self.ledger.close(incident.key, incident.kind, Resolution.DISMISSED, -1, self.next_record - 1)
+        self.ledger.enter(replace(incident, verdict=verdict))
+        if not (verdict is Judgement.FAULT or incident.resolution):
+            resolution = Resolution.DISMISSED if verdict is Judgement.NORMAL else Resolution.NEW_NORMAL
+            self.ledger.close(incident.key, incident.kind, resolution, -1, self.next_record - 1)
             if incident.kind is Kind.OUTLIER:
-                self.watches[incident.key].evidence = 0
+                self.watches[incident.key].mute()
         return incident

@@ -1,7 +1,7 @@
-"""How much a record counts towards an incident, and which changes may open one.
+"""What a record adds to its key's CUSUM, which changes may open an incident, and how much calm closes one.
 
-Weights add up, and an incident opens at 1. A record weighs by how rare it is, which sets the rate of false incidents.
-But a real stream's past faults stretch its p-values. So a record also weighs by its score, a little at a time.
+A record adds its logit, less a reference. But on a quiet stream a rare record may have a low logit, so it adds its rarity
+where that is more. Rarity is also what gives `--false-incident-every` its meaning.
 """
 
 import math
@@ -9,19 +9,21 @@ from datetime import timedelta
 
 import numpy as np
 
+from fomostream.cause import Cause
 from fomostream.schema.roles import is_listed
 from fomostream.settings import Settings, read_direction, read_min_change
-from fomostream.stream.results import Cause, Symptom
-from fomostream.stream.score import NOVEL_P_VALUE
+from fomostream.stream.admission import UNUSUAL
 
-# For one false incident in N records, a record counts from a p-value of ONSET / N, and is enough alone at 1.2 / N.
-ONSET, SPAN = 25.0, 3.0
-# By default that N is this, and scores count as they do for any N up to the second.
-DEFAULT_EVERY, SCORES_EVERY = 300_000, 8_000
-# A score counts from the first, at a p-value of at most the second. It takes two such records to open an incident.
-SEVERE, UNUSUAL, MOST_SEVERITY = 1.1, 0.05, 0.5
-# What a record weighs for a first-time gap or category, and for keeping an incident open at a p-value of LINGERING.
-NOVEL_WEIGHT, LINGERING_WEIGHT, LINGERING = 0.1, 0.2, 0.005
+# Levels of the CUSUM. It stops at the last.
+ONGOING, WARNING, CRITICAL = 3.0, 6.0, 20.0
+# A record adds at most the first, so that a blip is never critical. One that adds nothing takes the second off.
+MOST_GAIN, LEAK = 7.0, 1.5
+REFERENCE_LOGIT = 1.0
+# By default, rarity counts as for one false incident in the first of these many records. Logits count as they do for
+# any up to the second. Beyond that, the reference rises by the third for each factor of e.
+DEFAULT_EVERY, LOGITS_EVERY, STRICTER = 300_000, 8_000, 3.3
+# By default an incident closes after this many seconds of calm, but between these many records.
+CALM_SECONDS, FEWEST_CALM, MOST_CALM = 1200.0, 6, 60
 # A column is to blame by its own evidence from this many squared standard deviations on.
 OWN_BLAME = 9.0
 
@@ -30,27 +32,38 @@ class Rules:
     """Read from the settings. They hold no state."""
 
     def __init__(self, settings: Settings) -> None:
-        self.every = settings.false_incident_every
-        rare = 0 if isinstance(self.every, timedelta) else max(ONSET / (self.every or DEFAULT_EVERY), LINGERING)
-        # Any record up to the first p-value can have weight, and none beyond the second.
-        self.rare, self.highest_p_value = rare or UNUSUAL, max(rare, UNUSUAL)
+        self.every, self.close_after, self.updates = (
+            settings.false_incident_every,
+            settings.close_after,
+            settings.updates,
+        )
+        # Any record up to the first p-value can add to the CUSUM, and none beyond the second.
+        self.rare = UNUSUAL if isinstance(self.every, timedelta) else _onset(self.every or DEFAULT_EVERY)
+        self.highest_p_value = UNUSUAL
         self.directions = dict(map(read_direction, settings.direction))
         self.min_changes = dict(map(read_min_change, settings.min_change))
 
     def suspects(self, scores: np.ndarray, p_values: np.ndarray) -> np.ndarray:
-        """The records that can have any weight. Only these need their causes."""
-        return (p_values <= self.rare) | ((p_values <= UNUSUAL) & (scores > SEVERE))
+        """The records that can add anything. Only these need their causes."""
+        return (p_values <= self.rare) | ((p_values <= UNUSUAL) & (scores > REFERENCE_LOGIT))
 
-    def weight(self, score: float, p_value: float, pace: float, is_open: bool) -> float:
+    def gain(self, score: float, p_value: float, pace: float) -> float:
         """`pace` is the key's seconds for each record."""
         every = self.every
         records = (every.total_seconds() / pace if pace > 0 else None) if isinstance(every, timedelta) else every
-        strictness = math.log(max((records or 0) / SCORES_EVERY, 1))
+        strictness, onset = math.log(max((records or 0) / LOGITS_EVERY, 1)), _onset(records or DEFAULT_EVERY)
         # A p-value past the context's size is extrapolated, and for heavy tails too small. So more is asked of it.
-        rarity = (math.log(ONSET / (records or DEFAULT_EVERY) / p_value) - strictness / 2) / SPAN
-        severity = min(score - SEVERE * (1 + 3 * strictness), MOST_SEVERITY) * (p_value <= UNUSUAL)
-        novelty = NOVEL_WEIGHT * math.exp(-strictness) * (p_value <= NOVEL_P_VALUE)
-        return max(rarity, severity, novelty, LINGERING_WEIGHT * (is_open and p_value <= LINGERING))
+        rarity = (math.log(onset / p_value) - strictness / 2) / math.log(onset * max(records or DEFAULT_EVERY, 100))
+        logit = score + math.log(-math.expm1(-score)) if score > 0 else -math.inf
+        return min(max(WARNING * rarity, logit - REFERENCE_LOGIT - STRICTER * strictness), MOST_GAIN)
+
+    def is_over(self, records: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+        """After so much calm. Seconds are NaN with no clock."""
+        if isinstance(self.close_after, timedelta):
+            return np.where(np.isnan(seconds), records >= MOST_CALM, seconds >= self.close_after.total_seconds())
+        if self.close_after:
+            return records >= self.close_after
+        return (records >= MOST_CALM) | ((records >= FEWEST_CALM) & (seconds >= CALM_SECONDS))
 
     def allowed(self, causes: list[Cause], before: dict[str, float]) -> list[Cause]:
         """Those that can open an incident. `before` is what each column was expected to be when its trouble began."""
@@ -68,11 +81,9 @@ class Rules:
         # Coming back from a change the other way is no change.
         coming_back = before is not None and (cause.value - before) * change < change * change / 2
         wanted = (sign for name, sign in self.directions.items() if is_listed(cause.column, (name,)))
-        return all(sign == direction(cause) and not coming_back for sign in wanted)
+        return all(sign == cause.direction and not coming_back for sign in wanted)
 
 
-def direction(cause: Cause) -> int:
-    """1 for up, -1 for down, and 0 for neither."""
-    if cause.symptom is not Symptom.VALUE or isinstance(cause.value, str) or isinstance(cause.expected, str):
-        return {Symptom.HIGH: 1, Symptom.LOW: -1}.get(cause.symptom, 0)
-    return (cause.value > cause.expected) - (cause.value < cause.expected)
+def _onset(records: float) -> float:
+    """The p-value from which rarity counts. One record is enough alone at one over `records`."""
+    return min(records**-0.5, UNUSUAL)

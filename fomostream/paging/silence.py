@@ -7,10 +7,13 @@ from datetime import timedelta
 
 import numpy as np
 
-from fomostream.incident import Incident, Kind, Resolution, incident_id
+from fomostream.incident import Incident, Kind, Resolution, Severity, incident_id
 from fomostream.paging.beats import Beat, Fleet, News, listen
 from fomostream.paging.ledger import Ledger
 from fomostream.paging.outliers import Scored
+
+# Stands for all the keys that were refused. It is not valid text.
+REFUSED = "\ud800"
 
 
 class Silence:
@@ -34,18 +37,16 @@ class Silence:
         self, scored: Scored, groups: Mapping[str, np.ndarray], start: int, ledger: Ledger
     ) -> tuple[int, list[str]]:
         """Take the rows from `start` on, but stop after one at which keys are forgotten. Return where, and those."""
-        slots, instants, positions = (
-            self._slots_of(groups, len(scored.positions)),
-            scored.results.instants,
-            scored.positions,
-        )
+        instants, positions, on_change = scored.results.instants, scored.positions, scored.results.on_change
+        slots = self._slots_of(groups, instants)
+        given = slots, instants, positions, on_change, self._slots.get(REFUSED, -1)
         while True:
-            row, news, hole = listen(self.beats, self.fleet, slots, instants, positions, start, self.forget_after)
+            row, news, hole = listen(self.beats, self.fleet, *given, start, self.forget_after)
             if not news:
                 return len(slots), []
             key, record, time, start = self.keys[slots[row]], int(positions[row]), float(instants[row]), row + 1
             if news & News.HOLE and (key, Kind.SILENT) not in ledger.open:
-                ledger.announce(_silent(ledger, key, *hole), row, int(hole[2]))
+                ledger.announce(replace(_silent(ledger, key, *hole), severity=Severity.WARNING), row, int(hole[2]))
             elif news & News.BACK and (incident := ledger.open.get((key, Kind.SILENT))):
                 ledger.enter(replace(incident, last_record=record, end=incident.end if math.isnan(time) else time))
             if news & (News.HOLE | News.BACK):
@@ -67,11 +68,14 @@ class Silence:
             self.restore([key for key, lost in zip(self.keys, gone, strict=True) if not lost], beats[~gone], now)
         return keys
 
-    def _slots_of(self, groups: Mapping[str, np.ndarray], size: int) -> np.ndarray:
+    def _slots_of(self, groups: Mapping[str, np.ndarray], instants: np.ndarray) -> np.ndarray:
+        refused = ~np.isnan(instants)
+        refused[np.concatenate([np.zeros(0, int), *groups.values()])] = False
+        groups = {**groups, REFUSED: np.flatnonzero(refused)} if refused.any() else groups
         if new := [key for key in groups if key not in self._slots]:
             beats = np.r_[self.beats, np.zeros((len(new), len(Beat)))]
             self.restore([*self.keys, *new], beats, self.fleet[Fleet.NOW])
-        slots = np.full(size, -1)
+        slots = np.full(len(instants), -1)
         for key, rows in groups.items():
             slots[rows] = self._slots[key]
         return slots

@@ -40,9 +40,9 @@ class Trial:
     latest: dict[str, Incident] = field(default_factory=dict)
 
     def take(self, lines: list[Line]) -> None:
-        for record, incident in lines:
+        for record, incident, is_update in lines:
             self.latest[incident.id] = incident = replace(incident, rows=[])
-            if incident.resolution is None:
+            if not (incident.resolution or is_update):
                 self.openings.append(Line(record, incident))
 
 

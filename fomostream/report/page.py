@@ -46,7 +46,7 @@ def describe(survey: Survey, incident: Incident) -> dict[str, Any]:
     told = (
         f"{name}={show(rounded(value, expected) if name in survey.rates else value)} "
         f"(expected {show(rounded(expected, value))})"
-        for name, value, expected in incident.columns
+        for name, value, expected, *_ in incident.causes
     )
     return {
         "key": incident.key,
@@ -69,7 +69,7 @@ def _drawn(section: Section) -> dict[str, Any]:
     keys, blamed = Counter[str](), Counter[str]()
     for incident in survey.incidents:
         keys[incident.key] = max(keys[incident.key], round(1000 * survey.severity(incident)))
-        blamed.update(name for name, value, _ in incident.columns[:1] if not isinstance(value, str))
+        blamed.update(name for name, value, *_ in incident.causes[:1] if not isinstance(value, str))
     one = "" if survey.key is None else survey.only
     columns = [name for name, _ in blamed.most_common(OVERVIEW_COLUMNS)] if one is not None else []
     overview = [Trace(one, column, *_whole(survey, one), OVERVIEW_BINS) for column in (*columns, None)]
@@ -89,7 +89,7 @@ def _whole(survey: Survey, key: str | None) -> tuple[int, int]:
 
 def _close_up(survey: Survey, incident: Incident) -> list[Trace]:
     lead = max(LEAD * survey.extents[incident.key].spacing, incident.last_record - incident.first_record)
-    columns = [name for name, value, _ in incident.columns if not isinstance(value, str)]
+    columns = [name for name, value, *_ in incident.causes if not isinstance(value, str)]
     span = incident.first_record - lead, incident.last_record + lead / 3
     traces = [Trace(incident.key, column, *span, INCIDENT_BINS) for column in columns]
     return traces or [Trace(incident.key, None, *span, INCIDENT_BINS)]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fomostream.cause import Measure
 from fomostream.incident import Incident, Kind
 from fomostream.io.reasons import read_reason
 from fomostream.paging.pager import Pager
@@ -20,7 +21,7 @@ from fomostream.schema.roles import JUDGED_ROWS
 from fomostream.schema.timing import find_time
 from fomostream.settings import Settings
 from fomostream.stream.batch import Batch
-from fomostream.stream.results import Measure, Results
+from fomostream.stream.results import Results
 
 KEPT_INCIDENTS = 2000
 # A silence ranks with an outlier of this score.
@@ -133,5 +134,5 @@ class Survey:
 
 
 def _as_read(incident: Incident) -> Incident:
-    columns = [(as_read(name), value, expected) for name, value, expected in incident.columns]
-    return replace(incident, key=as_read(incident.key), columns=columns)
+    columns = [cause._replace(column=as_read(cause.column)) for cause in incident.causes]
+    return replace(incident, key=as_read(incident.key), causes=columns)

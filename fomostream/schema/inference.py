@@ -18,6 +18,7 @@ SPARE_COLUMNS = 64
 ORDERED, UNORDERED = 5.0, 3.5
 # With fewer rows than this, they are taken to have one.
 FEWEST_FOR_ORDER = 128
+FEWEST_RETURNS = 12
 
 
 def infer_schema(
@@ -73,6 +74,13 @@ def units_of(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return 2 * origin, 2 * np.where(usual > 0, usual, np.where(most > 0, most, constant)).clip(1e-307, 8e307)
 
 
+def reports_on_change(rows: np.ndarray) -> bool:
+    """Whether the latest rows often go back to the one before the last, but hardly ever repeat the last."""
+    latest = rows[-JUDGED_ROWS:]
+    repeats, returns = (np.count_nonzero((latest[lag:] == latest[:-lag]).all(axis=1)) for lag in (1, 2))
+    return bool(returns >= FEWEST_RETURNS * (1 + 2 * repeats))
+
+
 def _kept(rows: np.ndarray, admitted: np.ndarray) -> np.ndarray:
     """Not those that have held no value since the context began, nor any crowd of rare ones."""
     kept = ~np.isnan(rows[-1])
@@ -83,7 +91,7 @@ def _kept(rows: np.ndarray, admitted: np.ndarray) -> np.ndarray:
 
 
 def _autocorrelation(cells: np.ndarray) -> float:
-    """The greatest of any column at a lag of 1 or 2, in standard errors. Values are squashed, so that none decides it."""
+    """The greatest of any column at a lag of 1 or 2, in standard errors. Values are squashed, so none decides it."""
     origin, unit = units_of(cells[:: len(cells) // FEWEST_FOR_ORDER])
     with np.errstate(over="ignore"):
         squashed = ((np.where(is_number(cells), unfolded(cells, 1, np.inf), origin) - origin) / unit).clip(-1.5, 1.5)

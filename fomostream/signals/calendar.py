@@ -45,11 +45,17 @@ def slot_of(wall: float) -> int:
     return math.floor(wall / SLOT + 0.5) + FIRST_DAY * SLOTS
 
 
+@inlined
+def in_last_week(calendar: Record, slot: int) -> int:
+    """The same time of the last week that it has had."""
+    return calendar.slot - (calendar.slot - slot) % (7 * SLOTS)
+
+
 @step
-def look_up(calendar: Record, slot: int, usual: Record, room: np.ndarray) -> None:
-    """Fill in `usual`. `room` is to work in."""
+def look_up(calendar: Record, slot: int, latest: int, usual: Record, room: np.ndarray) -> None:
+    """Fill in `usual`, from the days before that of the `latest` slot. `room` is to work in."""
     # A record that is replayed has later days to go by too. Its own never counts, so it is expected as a new one is.
-    day, at, latest = slot // SLOTS, slot % SLOTS, max(slot, calendar.replayed_slot)
+    day, at = slot // SLOTS, slot % SLOTS
     usual.slot, usual.value, usual.spread, usual.habit = slot, np.nan, np.nan, 0
     weeks, habits = WEEKS if latest - calendar.first_slot >= FEWEST_WEEKS * 7 * SLOTS else 1, 0
     own_week = min((latest // SLOTS - day) // 7, weeks - 1)
@@ -118,8 +124,10 @@ def remember(calendar: Record, slot: int, value: float, step: float) -> None:
 
 
 @inlined
-def sample(calendar: Record, usual: Record) -> None:
-    """What it has expected of a record that is in the context."""
+def sample(calendar: Record, usual: Record, count: int) -> None:
+    """What it has expected of a record that is in the context, as that inlier of the stream."""
+    if calendar.samples >= SAMPLED_SLOTS and count % SAMPLE_EVERY:
+        return
     place, calendar.samples = calendar.samples % SAMPLED_SLOTS, calendar.samples + 1
     calendar.sampled_values[place], calendar.sampled_spreads[place] = usual.value, usual.spread
 

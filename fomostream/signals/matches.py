@@ -5,6 +5,7 @@ the stretch that the last records resemble most. Smoothed for long, its least is
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -40,8 +41,8 @@ _HELD, _ADMITTED = Status.HELD.value, Status.ADMITTED.value
 @step
 def match(head: Record, columns: np.ndarray, pending: Record, cells: np.ndarray) -> None:
     """Fill in the record's squares, its matches and their lags."""
-    squares, newest, capacity, share = pending.squares, head.newest, head.capacity, 1 / len(columns)
-    first = newest - newest % RING_STEP if head.written < capacity else 0
+    squares, newest, capacity, share = pending.squares, _newest(head), head.capacity, 1 / len(columns)
+    first = newest - newest % RING_STEP if head.written < capacity and not head.is_pinned else 0
     # Four columns at a time, so that each ring is read in order and the sums are seldom stored.
     for j in range(0, len(columns), 4):
         last = len(columns) - 1
@@ -74,7 +75,7 @@ def match(head: Record, columns: np.ndarray, pending: Record, cells: np.ndarray)
 def learn_matches(head: Record, pending: Record) -> None:
     """Before the record joins the ring."""
     head.few_lag, head.dozens_lag = pending.few_lag, pending.dozens_lag
-    newest, capacity, periods = head.newest, head.capacity, head.context_size // 2 - LANES
+    newest, capacity, periods = _newest(head), head.capacity, head.context_size // 2 - LANES
     for index in range(NEAREST_LAG, _lags(head), LANES):
         place = _place(newest + index, capacity)
         square, status = load(pending.squares, (place,)), load(head.status, (place,))
@@ -99,14 +100,20 @@ def find_period(head: Record) -> None:
 
 @inlined
 def earlier(head: Record, column: Record, lag: int) -> float:
-    """The column's value that many records ago."""
-    return np.float64(column.ring[_place(head.newest + lag - 1, head.capacity)])
+    """The column's value that many records ago, or its last one if the ring has none there."""
+    place = _place(_newest(head) + lag - 1, head.capacity)
+    return np.float64(column.ring[place]) if head.status[place] else column.filters.last
+
+
+@inlined
+def _newest(head: Record) -> int:
+    return _place(head.newest + head.capacity - head.turned, head.capacity)
 
 
 @inlined
 def _lags(head: Record) -> int:
     # One more than there are records, so that each lag has been set before it is first used.
-    return min(head.written + 1, head.context_size - LANES + 1)
+    return min(head.capacity if head.is_pinned else head.written + 1, head.context_size - LANES + 1)
 
 
 @inlined
@@ -115,7 +122,7 @@ def _place(unwrapped: int, capacity: int) -> int:
 
 
 @inlined
-def _term(columns: np.ndarray, cells: np.ndarray, j: int, share: float) -> tuple[int, float, float]:
+def _term(columns: np.ndarray, cells: np.ndarray, j: int, share: float) -> tuple[int, Any, Any]:
     """A column's place, and the scale and the shift that turn a value in its ring into its part of a distance."""
     scale = math.sqrt(share) / columns[j].spread * (not cells[j].is_missing)
     return j, np.float32(scale), np.float32(-scale * cells[j].value)

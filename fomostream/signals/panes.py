@@ -1,7 +1,8 @@
 """How far each statistic of a column usually reaches, from mergeable summaries of the context's stretches.
 
-The **bulk** is as far as most records go. The **tail** is as far as two panes reach, so one event cannot stretch it. The
-**habit** is as far as four do, of these and of those that have lately left: what is within that keeps coming back.
+The **bulk** is as far as most inliers go. The **tail** is as far as those of two panes reach, so one event cannot
+stretch it. The **habit** is as far as any record of four panes does, of these and of those that have lately left: what
+is within that keeps coming back.
 
 A vector has a lane for each statistic.
 """
@@ -43,8 +44,9 @@ FAR = 1e30
 MEAN, VARIANCE, LEAST, MOST, LEAST_OF_ALL, MOST_OF_ALL = (each.value for each in Summary)
 _SQUARES, _SPARE = len(Summary) + np.arange(2)
 _LEVEL = Statistic.LEVEL.value
-_TWO_SIDED, _HAS_UNIT = (np.float32([each not in listed for each in Statistic]) for listed in (ONLY_HIGH, UNITLESS))
-_LEVEL_BOUND = np.float32([each in LEVEL_BOUND for each in Statistic])
+_TWO_SIDED = np.array([each not in ONLY_HIGH for each in Statistic], np.float32)
+_HAS_UNIT = np.array([each not in UNITLESS for each in Statistic], np.float32)
+_LEVEL_BOUND = np.array([each in LEVEL_BOUND for each in Statistic], np.float32)
 
 
 @inlined

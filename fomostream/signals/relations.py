@@ -68,7 +68,7 @@ def fit_relations(columns: np.ndarray, matrix: np.ndarray, learned: int) -> None
             for b in range(size):
                 matrix[a, b] = column.covariance[b]
             # More of it as rows get scarce.
-            matrix[a, a] += (RIDGE + size / max(learned, 1)) * max(column.spread**2, matrix[a, a])
+            matrix[a, a] += (RIDGE + (size / max(learned, 1)) ** 2) * max(column.spread**2, matrix[a, a])
         invert(matrix, size)
         for a in range(size):
             column = columns[first + a]

@@ -48,7 +48,7 @@ def dump_keys(keys: Mapping[str, Key], engine: Engine) -> tuple[dict[str, Any], 
 
 
 def load_keys(header: dict[str, Any], arrays: Arrays, engine: Engine) -> Iterator[tuple[str, Key]]:
-    """Nothing is built. Where the blocks are of another layout, model or reading, they are replayed at their first use."""
+    """Nothing is built. Blocks of another layout, model or reading are replayed at their first use."""
     schemas = [
         Schema.of({name: Role[role] for name, role in roles.items()}, zone, day_first, Tables(tables))
         for roles, zone, day_first, tables in header["schemas"]

@@ -119,9 +119,10 @@ def _take_profile(column: Record, place: int, arrays: Arrays, scale: float, is_s
 def _replay_slots(own: Record, slots: np.ndarray, step: float, workspace: np.ndarray) -> None:
     for index in range(len(slots)):
         slot, mean, spread = calendar.slot_of(slots[index, 0]), slots[index, 1], slots[index, 2]
-        calendar.look_up(own, slot, own.usual, workspace[0].lanes)
+        calendar.look_up(own, slot, slot, own.usual, workspace[0].lanes)
         if not np.isnan(own.usual.value):
             calendar.try_out(own, own.usual, mean, step)
+            calendar.sample(own, own.usual, np.int64(0))
         calendar.remember(own, slot, mean, step)
         own.spreads[slot // SLOTS % DAYS, slot % SLOTS] = spread
     calendar.judge(own, 1.0)

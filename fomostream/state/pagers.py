@@ -1,13 +1,16 @@
 """A pager, and its lines, as header entries and back."""
 
+import math
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from fomostream.incident import Incident, Kind, Line, Resolution
-from fomostream.paging.beats import Fleet
-from fomostream.paging.outliers import Level, Watch
+from fomostream.cause import Cause, Measure, Symptom
+from fomostream.incident import Incident, Judgement, Kind, Line, Resolution, Severity
+from fomostream.paging.beats import Beat, Fleet
+from fomostream.paging.levels import Level
+from fomostream.paging.outliers import Watch
 from fomostream.paging.pager import Pager
 
 
@@ -16,7 +19,7 @@ def dump_pager(pager: Pager) -> tuple[dict[str, Any], np.ndarray]:
     entry = {
         "next_record": pager.next_record,
         "incidents": [vars(each) for each in (*ledger.closed.values(), *ledger.open.values())],
-        "watches": [vars(each) | {"level": each.level and asdict(each.level)} for each in pager.watches.values()],
+        "watches": [_watch_entry(each) for each in pager.watches.values()],
         "keys": silence.keys,
         "now": silence.fleet[Fleet.NOW],
     }
@@ -28,18 +31,52 @@ def restore_pager(pager: Pager, entry: dict[str, Any], beats: np.ndarray) -> Non
     for incident in entry["incidents"]:
         pager.ledger.enter(_incident(incident))
     for watch in entry["watches"]:
-        pager.watches[watch["key"]] = Watch(**watch | {"level": watch["level"] and Level(**watch["level"])})
-    pager.silence.restore(entry["keys"], beats.copy(), entry["now"])
+        pager.watches[watch["key"]] = Watch(**watch | {"level": watch["level"] and _level(watch["level"])})
+    # Format 2 kept less of each key.
+    beats = np.pad(beats, [(0, 0), (0, len(Beat) - beats.shape[1])])
+    pager.silence.restore(entry["keys"], beats, entry["now"])
 
 
 def dump_lines(lines: list[Line]) -> list[Any]:
-    return [(record, vars(incident)) for record, incident in lines]
+    return [(record, vars(incident), is_update) for record, incident, is_update in lines]
 
 
 def load_lines(entries: list[Any]) -> list[Line]:
-    return [Line(record, _incident(incident)) for record, incident in entries]
+    return [Line(record, _incident(incident), *rest) for record, incident, *rest in entries]
+
+
+def load_verdict(stored: str | bool) -> Judgement:
+    """Format 2 has whether it is a fault."""
+    return Judgement(stored) if isinstance(stored, str) else Judgement.FAULT if stored else Judgement.NORMAL
+
+
+def _watch_entry(watch: Watch) -> dict[str, Any]:
+    return {name: getattr(watch, name) for name in Watch.__slots__} | {"level": watch.level and asdict(watch.level)}
+
+
+def _level(entry: dict[str, Any]) -> Level:
+    if "spread" in entry:
+        return Level(**entry)
+    # Format 2 has sums and counts of the values alone.
+    changes = ((count, total - count * entry["before"]) for total, count in (entry["during"], entry["since"]))
+    during, since = ([count, total, total * total / max(count, 1)] for count, total in changes)
+    return Level(entry["column"], entry["direction"], entry["before"], math.nan, during, since)
 
 
 def _incident(entry: dict[str, Any]) -> Incident:
-    resolution = entry["resolution"] and Resolution(entry["resolution"])
-    return replace(Incident(**entry), kind=Kind(entry["kind"]), resolution=resolution)
+    entry = dict(entry)
+    if "columns" in entry:
+        # Format 2 had no severity, and paged for all.
+        entry["causes"] = [
+            (*column, Symptom.VALUE, Measure.CELL, None, 0.0, math.nan) for column in entry.pop("columns")
+        ]
+        entry |= {"verdict": entry.pop("is_fault"), "severity": Severity.CRITICAL, "rows_have_rates": False}
+    causes = [Cause(*each) for each in entry["causes"]]
+    return replace(
+        Incident(**entry),
+        kind=Kind(entry["kind"]),
+        severity=Severity(entry["severity"]),
+        causes=[each._replace(symptom=Symptom(each.symptom), measure=Measure(each.measure)) for each in causes],
+        verdict=None if entry["verdict"] is None else load_verdict(entry["verdict"]),
+        resolution=entry["resolution"] and Resolution(entry["resolution"]),
+    )

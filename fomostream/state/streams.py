@@ -14,7 +14,7 @@ from fomostream.state.container import Arrays, Saved, pack, unpack
 from fomostream.state.dialect import Dialect
 from fomostream.state.keys import dump_keys, load_keys, saved_size
 from fomostream.state.migrations import migrate
-from fomostream.state.pagers import dump_lines, dump_pager, load_lines, restore_pager
+from fomostream.state.pagers import dump_lines, dump_pager, load_lines, load_verdict, restore_pager
 from fomostream.stream.batch import Batch
 from fomostream.stream.engine import Engine
 from fomostream.stream.key import Key
@@ -93,7 +93,8 @@ def dump_batch(batch: Batch, lines: list[Line]) -> bytes:
 def load_batch(blob: bytes) -> tuple[Batch, list[Line]]:
     _, header, arrays = unpack(blob)
     records = Records(tuple(header["names"]), arrays["values"], dict(header["labels"]))
-    offsets, verdicts = arrays["offsets"].copy() if "offsets" in arrays else None, tuple(header.get("verdicts", ()))
+    offsets = arrays["offsets"].copy() if "offsets" in arrays else None
+    verdicts = tuple((id, load_verdict(verdict)) for id, verdict in header.get("verdicts", ()))
     keys = header["keys"] and list(map(as_key, header["keys"]))
     batch = Batch(records, keys, dict.fromkeys(header["rejected"], ""), offsets, verdicts)
     return batch, load_lines(header.get("lines", []))

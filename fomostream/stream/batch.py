@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fomostream.incident import Judgement
 from fomostream.schema.cells import Records
 
 
@@ -19,11 +20,11 @@ class Batch(NamedTuple):
     rejected: dict[int, str]
     # On Kafka. Other records are counted from the first that the state has seen.
     offsets: np.ndarray | None = None
-    # Whether each of these incidents is a fault. They are taken before the records.
-    verdicts: tuple[tuple[str, bool], ...] = ()
+    # On these incidents. They are taken before the records.
+    verdicts: tuple[tuple[str, Judgement], ...] = ()
 
     @classmethod
-    def of_verdicts(cls, verdicts: Iterable[tuple[str, bool]]) -> "Batch":
+    def of_verdicts(cls, verdicts: Iterable[tuple[str, Judgement]]) -> "Batch":
         return cls(Records((), np.empty((0, 0)), {}), None, {}, None, tuple(verdicts))
 
     def groups(self) -> dict[str, np.ndarray]:

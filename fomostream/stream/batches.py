@@ -127,6 +127,7 @@ class BatchRun:
         results.promotions.update(zip(rows[adopting].tolist(), outcomes["adopted"][adopting].tolist(), strict=True))
         if suspects:
             results.instants[rows], results.dismissed[rows] = outcomes["instant"], outcomes["is_dismissed"]
+            results.on_change[rows] = outcomes["is_on_change"]
         for name in results.bands.keys() & done.schema.numeric:
             reports = done.reports[taken[scored := ~np.isnan(scores)], done.schema.numeric.index(name)]
             results.bands[name][rows[scored]] = np.c_[reports["expected"], reports["low"], reports["high"]]
@@ -136,6 +137,11 @@ class BatchRun:
         )
         if not len(wanted := np.flatnonzero(flagged | suspect)):
             return
+        if counters := done.schema.counters:
+            rates = done.reports["measured"][taken[suspect]][:, np.isin(done.schema.numeric, counters)].tolist()
+            results.rates.update(
+                zip(rows[suspect].tolist(), (dict(zip(counters, each, strict=True)) for each in rates), strict=True)
+            )
         involved = np.unique(owners[taken[wanted]]).tolist() if done.measured else ()
         labels = ChainMap(self.records.labels, *(done.keys[owner].labels for owner in involved))
         found = Blame(done, taken[wanted]).causes(labels)

@@ -3,14 +3,16 @@
 import numpy as np
 
 from fomostream.block.layout import Record
+from fomostream.cause import Symptom
 from fomostream.compiled.compiler import inlined, step
 from fomostream.evidence import Statistic as S
 from fomostream.signals.bands import as_measured, band_end
 from fomostream.signals.gaps import is_overlong
-from fomostream.stream.results import Symptom
 
 # Blame is in squared standard deviations. A novel cell counts as 20 of them, and the reach of a tail as 3.
 NOVEL_BLAME, TAIL_BLAME = 400.0, 9.0
+# A change of under this share of a column's size means little, however rare it is.
+SLIGHT = 1e-3
 # Each statistic that counts, with its symptom when it is low and when it is high. Those of the value come first.
 _SYMPTOMS = np.array(
     [
@@ -26,7 +28,7 @@ _SYMPTOMS = np.array(
         (S.ANALOGUE_MISS_8, Symptom.PATTERN, Symptom.PATTERN),
     ]
 )
-_RELATION, _VALUE = np.int64(S.RELATION_ERROR), Symptom.VALUE.value
+_RELATION, _VALUE, _SLIGHT = np.int64(S.RELATION_ERROR), Symptom.VALUE.value, Symptom.SLIGHT.value
 
 
 @step
@@ -44,7 +46,9 @@ def report(head: Record, columns: np.ndarray, cells: np.ndarray, rules: Record, 
             out = _tails_out(column, cell, _SYMPTOMS[index, 0])
             if abs(out) > most:
                 most, told.symptom = abs(out), _SYMPTOMS[index, 2 if out > 0 else 1]
-        told.blame = TAIL_BLAME * most * most
+        told.blame, told.spread = TAIL_BLAME * most * most, column.spread * column.unit
+        if _is_slight(column, cell):
+            told.blame, told.symptom = min(told.blame, TAIL_BLAME), _SLIGHT
         if cell.is_missing:
             is_novel = column.panes > 0 and is_overlong(column.gaps) and not column.gaps.is_excused
             told.blame, told.symptom = NOVEL_BLAME * is_novel, _VALUE
@@ -60,6 +64,14 @@ def report(head: Record, columns: np.ndarray, cells: np.ndarray, rules: Record, 
                 column, cell, cell.expected + cell.miss * band_end(column.band, rules.alpha, np.int64(1))
             )
             told.low, told.high = min(low, told.expected), max(high, told.expected)
+
+
+@inlined
+def _is_slight(column: Record, cell: Record) -> bool:
+    """Whether all that the column does, with this cell, is nothing beside its size. One that rests at 0 has size 1."""
+    rest = column.origin + column.unit * column.centre
+    size = abs(rest) if abs(rest) > SLIGHT * column.unit * column.spread else np.float64(not column.has_negatives)
+    return (max(column.high, cell.raw) - min(column.low, cell.raw)) * column.unit < SLIGHT * size
 
 
 @inlined

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fomostream.cause import Cause, Measure, Symptom
 from fomostream.model.kernels.explain import explain
 from fomostream.schema.cells import as_given
 from fomostream.schema.features import Category, category_values
 from fomostream.schema.roles import Role
 from fomostream.stream.blame import NOVEL_BLAME
 from fomostream.stream.passes import Pass
-from fomostream.stream.results import Cause, Measure, Symptom
 from fomostream.stream.tables import Table
 
 MOST_NAMED = 3
-# Further columns are named if they have this much of the first one's blame, or as much as a novel cell.
-WORTH_NAMING = 0.4
+# Further columns are named if they have this much of the first one's blame, or the second in any case.
+WORTH_NAMING, PLAIN_BLAME = 0.4, 100.0
 
 
 class Finding(NamedTuple):
@@ -28,6 +28,7 @@ class Finding(NamedTuple):
     expected: np.ndarray
     symptoms: np.ndarray
     walls: np.ndarray  # the wall clock where the calendar says what is expected, and NaN elsewhere
+    spreads: np.ndarray
 
 
 class Blame:
@@ -43,11 +44,12 @@ class Blame:
         # A number may be beyond those that stand for text, so which are text is kept apart.
         self.is_text = np.c_[np.isnan(reports["measured"]), np.ones((len(chosen), shape[1] - d), bool)]
         self.finding = found = Finding(
-            np.zeros(shape), seen, np.empty(shape), np.full(shape, Symptom.VALUE), np.full(shape, np.nan)
+            np.zeros(shape), seen, np.empty(shape), np.full(shape, Symptom.VALUE), *np.full((2, *shape), np.nan)
         )
         found.amounts[:, :d], found.expected[:, :d], found.symptoms[:, :d] = (
             reports[name] for name in ("blame", "expected", "symptom")
         )
+        found.spreads[:, :d] = reports["spread"]
         seen[:, :d] = np.where(self.is_text[:, :d], seen[:, :d], reports["measured"])
         found.walls[:, :d] = np.where(reports["is_on_calendar"], done.outcomes["wall"][chosen, None], np.nan)
         for key, (_, start, stop) in zip(done.keys, done.turns.tolist(), strict=True) if done.measured else ():
@@ -72,9 +74,10 @@ class Blame:
                     self.measures[column],
                     None if math.isnan(wall) else wall,
                     amount,
+                    spread,
                 )
-                for column, amount, seen, expected, symptom, wall, is_text in zip(*cells, strict=True)
-                if amount >= min(WORTH_NAMING * cells[1][0], NOVEL_BLAME)
+                for column, amount, seen, expected, symptom, wall, spread, is_text in zip(*cells, strict=True)
+                if amount >= min(WORTH_NAMING * cells[1][0], PLAIN_BLAME)
             ]
             for cells in zip(worst.tolist(), *parts, strict=True)
         ]

@@ -16,7 +16,7 @@ from fomostream.signals.filters import fit_forecast, learn_forecast
 from fomostream.signals.gaps import note_gap
 from fomostream.signals.matches import find_period, learn_matches
 from fomostream.signals.relations import fit_relations, learn_relations
-from fomostream.stream.admission import COUNTED, follow_episode, is_suspect
+from fomostream.stream.admission import NEUTRAL, admit, is_counted
 from fomostream.stream.conformal import calibrate, fit_tail
 from fomostream.stream.exchange import Like
 from fomostream.stream.score import sense
@@ -29,7 +29,7 @@ WILD = 5.0
 SOON = 512
 # The usual evidence is the mean over this many inliers.
 USUAL_RECORDS = 1024
-_HELD, _ADMITTED, _ADOPTED, _ADOPTING = np.int64(list(Status)[1:])
+_HELD, _ADMITTED, _ADOPTED, _ADOPTING = map(np.int64, list(Status)[1:])
 _FAULT = Like.FAULT.value
 
 
@@ -44,30 +44,28 @@ def commit(
     cells: np.ndarray,
 ) -> tuple[int, int]:
     """Return the record's status, and the length of the episode that it makes the new normal, or 0."""
-    episode, calibrator, now = head.episode, head.calibrator, pending.clock.reached
-    is_fault, was_calm = hint.like == _FAULT, episode.calm > 0 or not episode.held
-    is_odd = is_suspect(episode, pending.logit, pending.p_value, pending.is_unfamiliar)
-    is_held = is_fault or (hint.status != _ADMITTED if hint.status else is_odd and head.is_warm)
-    is_outage = pending.is_blank and not head.is_renamed and hint.status < _ADOPTED
-    can_be_normal = not (is_fault or is_outage)
-    follow_episode(episode, is_held, can_be_normal, now)
-    by_time = rules.adapt_seconds > 0 and head.has_clock
-    has_lasted = now - episode.start >= rules.adapt_seconds if by_time else episode.length > rules.adapt_records
-    is_adopted = is_held and can_be_normal and (hint.status == _ADOPTING if hint.status else has_lasted)
+    episode, calibrator = head.episode, head.calibrator
+    head.is_pinned = rules.is_pinned and head.is_warm and not hint.status
+    status, is_odd = admit(head, columns, hint, rules, pending)
+    is_held, is_adopted, is_learned = (
+        status != _ADMITTED,
+        status == _ADOPTING,
+        not (hint.like == _FAULT or head.is_pinned),
+    )
 
-    if not (is_fault or pending.is_dismissed or pending.is_blank) and (head.learned >= SETTLING or head.table_leads):
+    if is_learned and not (pending.is_dismissed or pending.is_blank) and (head.learned >= SETTLING or head.table_leads):
         if not is_held:
             calibrate(calibrator, pending.logit - pending.bias)
-        calibrator.censored += is_held and episode.held <= COUNTED
-    _summarise(head, columns, cells, is_held, is_odd, is_fault)
-    if is_held and was_calm and len(columns):
-        # So that one wild reading leaves no echo, the filters get what was expected. Those that follow are believed.
-        for j in range(len(columns)):
-            cell = cells[j]
-            if cell.is_unfamiliar and abs(cell.filters.forecast_error) > WILD * columns[j].filters.forecast_miss_64:
-                cell.value = cell.filters.forecast
+        calibrator.censored += is_held and is_counted(episode, calibrator.count)
+    _summarise(head, columns, cells, is_held, is_odd, is_learned)
+    is_surprising = is_held or (pending.is_unfamiliar and pending.p_value <= NEUTRAL)
+    if is_surprising and not episode.was_surprising and _tame(columns, cells):
         sense(head, columns, hint, pending, cells)
-    _move_on(head, columns, rules, pending, cells, is_held and not is_adopted, is_adopted or hint.status != 0)
+    episode.was_surprising = is_surprising
+    _move_on(head, columns, rules, pending, cells, status == _HELD, is_adopted or hint.status != 0)
+    if head.is_pinned:
+        head.turned = (head.turned + 1) % head.capacity
+        return status, 0
 
     if is_adopted or hint.is_novel:
         head.next_review = min(head.next_review, head.records + (1 if is_adopted else SOON))
@@ -77,7 +75,18 @@ def commit(
     # A pane stays open through an episode, so that one fault is one occasion.
     if not episode.held:
         _close_panes(head, columns, rules, weights, pending)
-    return _ADOPTING if is_adopted else _HELD if is_held else _ADMITTED, adopted
+    return status, adopted
+
+
+@inlined
+def _tame(columns: np.ndarray, cells: np.ndarray) -> bool:
+    """So that one wild reading leaves no echo, the filters get what was expected. Return whether any was wild."""
+    has_wild = False
+    for j in range(len(columns)):
+        cell = cells[j]
+        if cell.is_unfamiliar and abs(cell.filters.forecast_error) > WILD * columns[j].filters.forecast_miss_64:
+            cell.value, has_wild = cell.filters.forecast, True
+    return has_wild
 
 
 @step
@@ -103,13 +112,13 @@ def _mark(head: Record, place: int, status: int) -> None:
 
 @inlined
 def has_room(head: Record, is_held: bool) -> bool:
-    """However long a fault or an outage lasts, half of the ring stays as it was."""
-    return not is_held or 2 * head.held < head.capacity
+    """Half of the ring stays as it was. What cannot become normal takes only a quarter, to leave room for what can."""
+    return not is_held or (2 if head.episode.length else 4) * head.held < head.capacity
 
 
 @step
 def _summarise(
-    head: Record, columns: np.ndarray, cells: np.ndarray, is_held: bool, is_odd: bool, is_fault: bool
+    head: Record, columns: np.ndarray, cells: np.ndarray, is_held: bool, is_odd: bool, is_learned: bool
 ) -> None:
     for j in range(len(columns)):
         column, cell = columns[j], cells[j]
@@ -117,7 +126,7 @@ def _summarise(
         was_troubled, is_tense = band.is_troubled, head.episode.cusum > 0
         band.is_troubled = (was_troubled and head.episode.held > 0) or (is_tense and cell.is_unfamiliar)
         column.episode_rows *= head.episode.length > 1
-        if cell.is_missing or is_fault:
+        if cell.is_missing or not is_learned:
             continue
         pane = column.summaries[column.panes]
         panes.stretch(pane, statistics, not is_held)
@@ -148,10 +157,10 @@ def _move_on(
 ) -> None:
     clock = pending.clock
     head.clock, ends_stretch = clock, (head.records + 1) % max(head.context_size, 1000) == 0
-    is_timed = head.has_clock and rules.uses_order and abs(clock.instant - clock.reached) < DAY
-    if not head.table_leads and has_room(head, is_held):
+    is_timed = head.has_clock and rules.uses_order and abs(clock.instant - clock.reached) < DAY and not head.is_pinned
+    if not head.table_leads and (head.is_pinned or has_room(head, is_held)):
         learn_matches(head, pending)
-    if not is_held:
+    if not (is_held or head.is_pinned):
         head.learned, head.pane_rows = head.learned + 1, head.pane_rows + 1
         learn_relations(columns, cells, pending.lanes, head.learned)
     for j in range(len(columns)):
@@ -159,7 +168,9 @@ def _move_on(
         column.calendar.usual = cell.usual
         if column.is_counter:
             column.counter = cell.counter
-        if column.filters.seen:
+        if head.is_pinned:
+            column.gaps.run = (column.gaps.run + 1) * cell.is_missing
+        elif column.filters.seen:
             note_gap(column.gaps, cell.is_missing, is_vouched and not is_held, ends_stretch)
         if cell.is_missing:
             continue
@@ -167,8 +178,8 @@ def _move_on(
         column.has_fractions |= cell.measured != np.floor(cell.measured)
         column.has_negatives |= cell.measured < 0 and not is_held
         is_known = is_timed and not math.isnan(cell.usual.value)
-        if is_known and not is_held and column.learned % calendar.SAMPLE_EVERY == 0:
-            calendar.sample(column.calendar, cell.usual)
+        if is_known and not is_held:
+            calendar.sample(column.calendar, cell.usual, column.learned)
         if is_timed and cell.usual.slot > column.calendar.replayed_slot:
             if is_known:
                 calendar.try_out(column.calendar, cell.usual, cell.raw, clock.pace)
@@ -191,7 +202,8 @@ def _adopt(head: Record, columns: np.ndarray) -> None:
                 panes.close_pane(column, head.context_size)
             panes.pane_of_episode(column)
             column.pane_rows, column.band.is_troubled = column.pane_size, False
-    episode.held, episode.written, episode.cusum, head.pane_rows = 0, 0, 0, head.context_size + PANES
+    episode.held, episode.written, episode.cusum, episode.verdict = 0, 0, 0, 0
+    head.pane_rows = head.context_size + PANES
 
 
 @step

@@ -16,10 +16,12 @@ ANCHOR = 4
 TIE = 0.02
 # The least scale of the tail, in logits. Identical rows have no spread at all.
 FLATTEST_TAIL = 0.25
+# A young key scores wildly. So until the ring is full, one score takes the oldest's place for this many that are added.
+REPLACING = 4
 # High scores within this many records of each other may be one cluster.
 NEAR = 64
-# The greatest Pareto shape. However many scores there are, real tails are heavier than an exponential one.
-LIGHTEST_TAIL = 25.0
+# The Pareto shape is the first for each cluster, and under the second: real tails are heavier than an exponential one.
+TRUST, LIGHTEST_TAIL = 0.55, 25.0
 
 
 @step
@@ -48,6 +50,10 @@ def score_at(calibrator: Record, wanted: float) -> float:
 
 @inlined
 def calibrate(calibrator: Record, score: float) -> None:
+    if REPLACING * (calibrator.replaced + 1) <= calibrator.count < CALIBRATING:
+        calibrator.scores[calibrator.replaced] = score
+        calibrator.replaced += 1
+        return
     calibrator.scores[calibrator.count % CALIBRATING] = score
     calibrator.count += 1
     calibrator.censored *= 1 - (calibrator.count > CALIBRATING) / CALIBRATING
@@ -72,4 +78,4 @@ def fit_tail(calibrator: Record) -> None:
     # The high scores that are near one, beyond those that chance would put there.
     calibrator.cluster = max(2 * (pairs / max(highs, 1) - reach * highs / size), 0.0)
     # It knows its tail only as well as the number of clusters tells.
-    calibrator.shape = max(1 / (2 * (1 + calibrator.cluster) / count + 1 / LIGHTEST_TAIL), 1.0)
+    calibrator.shape = max(1 / ((1 + calibrator.cluster) / (TRUST * count) + 1 / LIGHTEST_TAIL), 1.0)

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fomostream.block.layout import Status
+from fomostream.block.layout import Status, Verdict
 from fomostream.errors import InputError
+from fomostream.incident import Incident, Judgement, Kind
 from fomostream.model.scorer import load_model
 from fomostream.schema.cells import Records, in_columns
 from fomostream.schema.inference import measured
@@ -41,11 +42,12 @@ class Engine:
         head["records"], head["is_warm"] = len(rows), len(rows) >= FEWEST_ROWS
         if key.is_warm:
             review(key, self.settings, self.model, rows)
+            self.ready(key)
         else:
             key.block.fill(rows, np.full(len(rows), Status.ADMITTED.value))
 
     def ready(self, key: Key) -> Key:
-        if key.is_due:
+        while key.is_due:
             review(key, self.settings, self.model)
         return key
 
@@ -62,10 +64,26 @@ class Engine:
             scores[start : start + count] = np.fmax(done.outcomes["score"], 0)
         return scores
 
-    def take_verdicts(self, key: Key, records: Records, is_outlier: np.ndarray) -> None:
+    def judge(self, key: Key, incident: Incident, verdict: Judgement) -> None:
+        """A verdict on an open incident is one on its episode too, wherever that goes from here."""
+        episode = self.ready(key).block.head["episode"]
+        is_open = incident.kind is Kind.OUTLIER and incident.resolution is None and episode["held"] > 0
+        can_adopt = is_open and not key.block.head["is_pinned"] and incident.verdict is None
+        if verdict is Judgement.NEW_NORMAL and can_adopt:
+            episode["verdict"] = Verdict.ACCEPTED
+            return
+        if is_open:
+            episode["verdict"] = Verdict.CONFIRMED if verdict is Judgement.FAULT else Verdict.NONE
+        if incident.rows:
+            names = tuple(dict.fromkeys(name for row in incident.rows for name in row))
+            values = np.array([[row.get(name, np.nan) for name in names] for row in incident.rows])
+            is_outlier = np.full(len(values), verdict is Judgement.FAULT)
+            self.take_verdicts(key, Records(names, values, {}), is_outlier, incident.rows_have_rates)
+
+    def take_verdicts(self, key: Key, records: Records, is_outlier: np.ndarray, have_rates: bool = False) -> None:
         self.ready(key).meet_columns(records, at_once=True)
         rows, schema = key.align(records), key.schema
-        if schema.counters:
+        if schema.counters and not have_rates:
             rows = np.array([self._with_rates(key, row) for row in rows]).reshape(rows.shape)
         feedback = key.table and key.table.feedback
         key.verdicts.add(schema.names, rows, is_outlier)

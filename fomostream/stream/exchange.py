@@ -2,10 +2,11 @@
 
 from datetime import timedelta
 from enum import IntEnum
+from numbers import Integral
 
 import numpy as np
 
-from fomostream.settings import ADAPT_AFTER, WARMUP, Settings
+from fomostream.settings import ADAPT_AFTER, NEVER, WARMUP, Settings
 
 
 class Like(IntEnum):
@@ -25,6 +26,7 @@ RULES = _fields(
     warmup_seconds="f8",
     adapt_records="f8",
     adapt_seconds="f8",
+    is_pinned="?",
     uses_order="?",
     explained="f8",  # records up to this p-value get their blame
     with_bands="?",
@@ -55,6 +57,7 @@ OUTCOME = _fields(
     instant="f8",
     wall="f8",
     is_dismissed="?",  # it would have been unusual but for a verdict
+    is_on_change="?",
     adopted="i8",  # the length of the episode that it has made the new normal
 )
 # For each numeric cell of a record that gets its blame or its bands.
@@ -64,6 +67,7 @@ REPORT = _fields(
     low="f8",
     high="f8",
     blame="f8",  # in squared standard deviations
+    spread="f8",  # of its normal values
     symptom="i1",
     is_on_calendar="?",
 )
@@ -74,6 +78,13 @@ def rules_of(settings: Settings, explained: float = 0, with_bands: bool = False)
     spans = [
         each
         for span, default in ((settings.warmup, WARMUP), (settings.adapt_after, ADAPT_AFTER))
-        for each in ((default, span.total_seconds()) if isinstance(span, timedelta) else (span, 0))
+        for each in (
+            (span, 0)
+            if isinstance(span, Integral)
+            else (default, span.total_seconds() if isinstance(span, timedelta) else 0)
+        )
     ]
-    return np.array([(settings.alpha, *spans, settings.temporal == "auto", explained, with_bands)], RULES)
+    return np.array(
+        [(settings.alpha, *spans, settings.adapt_after == NEVER, settings.temporal == "auto", explained, with_bands)],
+        RULES,
+    )

@@ -80,7 +80,7 @@ class Key:
         return in_columns(rows, schema.names, tuple(schema.used))
 
     def meet_columns(self, records: Records, at_once: bool = False) -> None:
-        """Before a record is committed. A late column costs a cell in each row, so it must show that it keeps coming."""
+        """Before a record is committed. A late column costs a cell in each row, so it must keep coming."""
         head, roles, added = self.block.head, self.schema.roles, []
         for name, is_present in zip(records.names, ~np.isnan(records.values).all(axis=0), strict=True):
             if is_present and name not in roles:

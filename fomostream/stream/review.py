@@ -15,7 +15,7 @@ from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING
 from fomostream.model.scorer import Model
 from fomostream.schema.cells import in_columns, is_number, is_text
 from fomostream.schema.counters import fit_counters
-from fomostream.schema.inference import SPARE_COLUMNS, infer_schema, measured, units_of
+from fomostream.schema.inference import SPARE_COLUMNS, infer_schema, measured, reports_on_change, units_of
 from fomostream.schema.roles import Role, is_wanted
 from fomostream.schema.schema import Schema, Tables
 from fomostream.settings import WARMUP, Settings
@@ -84,10 +84,15 @@ def review(key: Key, settings: Settings, model: Model, known: np.ndarray | None 
         _replay(new, rows, status, settings, model)
         for name in ("records", "is_warm", *["began"] * bool(head["has_clock"] and _clock(schema) == _clock(before))):
             new.block.head[name] = head[name]
+        new.block.head["episode"]["verdict"] = head["episode"]["verdict"]
+        if head["is_pinned"] and _reading(schema) == _reading(before):
+            # Its ring ends long before its stream does.
+            new.block.head["clock"], new.block.columns["counter"] = head["clock"], key.block.columns["counter"]
     else:
         new.schema = before
         new.take_schema(schema)
         _keep_pace(new.block, schema, rows)
+    new.block.head["is_on_change"] = reports_on_change(context)
     _schedule(new, rows[~admitted], settings)
     for name in Key.__slots__:
         setattr(key, name, getattr(new, name))
@@ -105,9 +110,9 @@ def _reading(schema: Schema) -> tuple[object, ...]:
 def _fit_table(key: Key, context: np.ndarray, settings: Settings, model: Model) -> Table:
     """To the rows that are not like a confirmed fault, as long as some are left."""
     table = Table(table_rows(key.schema, context, settings), key.schema, key.verdicts, settings, model)
-    if table.feedback and (faults := table.feedback.match(table.in_units(table.rows)).fault).any():
-        if np.count_nonzero(~faults) >= FEWEST_ROWS:
-            return Table(table.rows[~faults], key.schema, key.verdicts, settings, model)
+    faults = table.feedback.match(table.in_units(table.rows)).fault if table.feedback else np.zeros(0, bool)
+    if faults.any() and np.count_nonzero(~faults) >= FEWEST_ROWS:
+        return Table(table.rows[~faults], key.schema, key.verdicts, settings, model)
     return table
 
 
@@ -194,8 +199,9 @@ def _schedule(key: Key, held: np.ndarray, settings: Settings) -> None:
     unjudged = held[:, schema.places(tuple(name for name in schema.named(Role.EMPTY) if is_wanted(name, settings)))]
     # Measurements that have only been renamed are a change like any other, and no outage.
     head["is_renamed"] = any(len(np.unique(cells[is_number(cells)])) > 1 for cells in unjudged.T)
-    records = int(head["records"])
-    wait = max(records // 4, min(records, 32)) if key.table else records
+    records, age = int(head["records"]), max(int(head["written"]), 1)
+    wait = max(age // 4, min(age, 32)) if key.table else age
     wait = min(wait, LONGEST_WAIT, max(settings.context_size, LONGEST_WAIT // 4)) if schema.used else NEWCOMER_RECORDS
     warmup_left = 0 if isinstance(settings.warmup, timedelta) or head["is_warm"] else settings.warmup - records
+    wait *= key.block.columns["calendar"]["stage"].max(initial=0) <= head["calendar_stage"]
     head["next_review"] = records + (min(wait, warmup_left) if warmup_left > 0 else wait)

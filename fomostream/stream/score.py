@@ -1,4 +1,4 @@
-"""Score a record. This reads the block and changes nothing in it: all that it works out goes to `pending` and `cells`."""
+"""Score a record. This only reads the block: all that it works out goes to `pending` and `cells`."""
 
 import math
 
@@ -14,7 +14,7 @@ from fomostream.schema.cells import LARGEST
 from fomostream.schema.clock import tick
 from fomostream.schema.counters import to_rate
 from fomostream.signals.bands import expect
-from fomostream.signals.calendar import adjust, look_up, slot_of
+from fomostream.signals.calendar import adjust, in_last_week, look_up, slot_of
 from fomostream.signals.filters import follow, median_of_3
 from fomostream.signals.gaps import is_overlong
 from fomostream.signals.matches import earlier, match
@@ -63,7 +63,9 @@ def read(
         present += column.high > column.low and not cell.is_missing
 
         cell.value, cell.season = cell.raw, column.centre
-        if 0 < first <= longest:
+        if head.is_pinned and head.period:
+            cell.season = clip(earlier(head, column, max(head.dozens_lag, 1)), column.low, column.high)
+        elif 0 < first <= longest:
             second = first + head.period if first + head.period <= longest else first
             third = second + head.period if second + head.period <= longest else first
             periodic = median_of_3(
@@ -72,8 +74,10 @@ def read(
             cell.season = clip(periodic, column.low, column.high)
 
         cell.usual = column.calendar.usual
-        if head.has_clock and rules.uses_order and cell.usual.slot != slot:
-            look_up(column.calendar, slot, cell.usual, pending.lanes)
+        own = in_last_week(column.calendar, slot) if head.is_pinned else slot
+        if head.has_clock and rules.uses_order and cell.usual.slot != own:
+            latest = column.calendar.slot if head.is_pinned else max(slot, column.calendar.replayed_slot)
+            look_up(column.calendar, own, latest, cell.usual, pending.lanes)
         cell.is_on_calendar = (
             column.calendar.is_proved and column.calendar.common_spread > 0 and not math.isnan(cell.usual.value)
         )
@@ -171,5 +175,9 @@ def score(
     pending.is_dismissed = hint.like == _NORMAL and p_value(calibrator, plain - pending.bias) <= UNUSUAL
 
     outcome.score, outcome.plain_score = softplus(final + pending.bias), softplus(plain)
-    outcome.p_value, outcome.is_dismissed = pending.p_value, pending.is_dismissed
+    outcome.p_value, outcome.is_dismissed, outcome.is_on_change = (
+        pending.p_value,
+        pending.is_dismissed,
+        head.is_on_change,
+    )
     outcome.instant, outcome.wall = pending.clock.instant if head.has_clock else np.nan, pending.clock.wall

@@ -92,7 +92,7 @@ def advance(do: int, jobs: np.ndarray, first: int, stop: int, all_rules: np.ndar
                 head.is_warm = is_warm or head.is_warm
                 if head.is_scoring:
                     status, outcome.adopted = commit(head, columns, hint, rules, weights, pending, cells)
-                if has_room(head, status == _HELD):
+                if has_room(head, status == _HELD) and not head.is_pinned:
                     keep(head, columns, ring, row, cells, status)
                 head.records += 1
                 if head.records >= head.next_review and not do & _UNREVIEWED:

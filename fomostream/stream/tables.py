@@ -51,7 +51,7 @@ def evenly(count: int, most: int) -> np.ndarray:
 
 
 class Table:
-    """All rows are as measured, in the schema's used columns. Only `rows` is saved: the rest is made at its first use."""
+    """All rows are as measured, in the schema's used columns. Only `rows` is saved: the rest is made when needed."""
 
     def __init__(self, rows: np.ndarray, schema: Schema, verdicts: Verdicts, settings: Settings, model: Model) -> None:
         self.rows, self.verdicts, self.seed, self.model = rows, verdicts, settings.seed, model

@@ -134,7 +134,7 @@ class StreamPrior:
     def _described(self, rng: Generator, task: Task) -> tuple[np.ndarray, ...]:
         (n, d), read = task.past.shape, STATISTICS_READ[VERSION]
         names = tuple(f"{j:03}" for j in range(d))
-        model, time = self.model and str(self.model), "time" if task.step else NONE
+        model, time = str(self.model) if self.model else None, "time" if task.step else NONE
         engine = Engine(
             Settings(warmup=min(n, WARMUP), columns=names, time=time, counters=(NONE,), model=model, device="cpu")
         )

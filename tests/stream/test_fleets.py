@@ -49,7 +49,7 @@ def fleet(rng):
 def steps(monkeypatch):
     """The rows of each call of the step."""
     calls, advance = [], passes.advance
-    monkeypatch.setattr(passes, "advance", lambda *given: calls.append(len(given[2])) or advance(*given))
+    monkeypatch.setattr(passes, "advance", lambda *given: calls.append(given[1]["count"].item()) or advance(*given))
     return calls
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fomostream.errors import InputError
+from fomostream.incident import Judgement
 from fomostream.io.fields import ADDED
 from fomostream.io.incident_lines import render
 from fomostream.io.json_format import SOURCE, JsonFormat
@@ -64,7 +65,7 @@ class Scoring:
             raise InputError(self.cluster.explain(refusal)) from None
         self.limits[refusal.topic] = tighter
 
-    def steps(self, state: StateLog, read: Read, verdicts: Mapping[str, bool], is_new: bool) -> Iterator[Step]:
+    def steps(self, state: StateLog, read: Read, verdicts: Mapping[str, Judgement], is_new: bool) -> Iterator[Step]:
         """Only the first records of a group that `is_new` are checked. After them, no message can stop a worker."""
         streams, output, messages = state.streams, self.cluster.output_topic, read.messages
         if news := streams.pager.new_verdicts(verdicts):

@@ -7,15 +7,16 @@ from kafka import TopicPartition
 from kafka.errors import KafkaError
 
 from fomostream.errors import InputError
+from fomostream.incident import Judgement
 from fomostream.io.kafka.cluster import Cluster, end_offsets
 from fomostream.io.kafka.topics import require_topics
 from fomostream.io.lines import decode, encode
 
-FAULT, NORMAL = b"fault", b"normal"
+SPELLINGS = {encode(each): each for each in Judgement}
 RETRY_SECONDS = 2.0
 
 
-def send_verdict(cluster: Cluster, id: str, is_fault: bool) -> None:
+def send_verdict(cluster: Cluster, id: str, verdict: Judgement) -> None:
     incidents = require_topics(cluster, cluster.verdict_topic, cluster.incident_topic)[-1].partitions
     with closing(cluster.consumer()) as consumer:
         consumer.assign(places := [TopicPartition(cluster.incident_topic, index) for index in range(incidents)])
@@ -25,17 +26,17 @@ def send_verdict(cluster: Cluster, id: str, is_fault: bool) -> None:
     if not found:
         raise InputError(f"the topic {cluster.incident_topic!r} has no incident {id!r}")
     with closing(cluster.producer(None)) as producer:
-        sent = producer.send(cluster.verdict_topic, FAULT if is_fault else NORMAL, encode(id), partition=0)
+        sent = producer.send(cluster.verdict_topic, encode(verdict), encode(id), partition=0)
         producer.flush(30)
         sent.get(30)
 
 
 class VerdictReader:
-    """Follows the topic from a thread of its own. `latest` says for each incident whether it is a fault."""
+    """Follows the topic from a thread of its own. `latest` has the verdict on each incident."""
 
     def __init__(self, cluster: Cluster, stopping: threading.Event) -> None:
         self.cluster, self.stopping = cluster, stopping
-        self.latest: dict[str, bool] = {}
+        self.latest: dict[str, Judgement] = {}
         self.caught_up = threading.Event()
 
     def follow(self) -> None:
@@ -44,15 +45,15 @@ class VerdictReader:
             try:
                 with closing(self.cluster.consumer()) as consumer:
                     consumer.assign([place])
-                    end, read = consumer.end_offsets([place])[place], dict[str, bool]()
+                    end, read = consumer.end_offsets([place])[place], dict[str, Judgement]()
                     while not self.stopping.is_set():
                         # An early verdict must not stand for a moment, where a later one has overruled it.
                         if (consumer.position(place, 30_000) or 0) >= end:
                             self.latest = dict(read)
                             self.caught_up.set()
                         for message in consumer.poll(500).get(place, ()):
-                            if message.key and message.value in (FAULT, NORMAL):
-                                read[decode(message.key)] = message.value == FAULT
+                            if message.key and message.value in SPELLINGS:
+                                read[decode(message.key)] = SPELLINGS[message.value]
             except (KafkaError, OSError):
                 self.caught_up.set()
                 self.stopping.wait(RETRY_SECONDS)

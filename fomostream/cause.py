@@ -1,0 +1,54 @@
+"""A column's part in an outlier. The enums are stored in state: never renumber."""
+
+import math
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+
+class Symptom(IntEnum):
+    """What is wrong with a column. All but VALUE and SLIGHT are about its last records, so this may look ordinary."""
+
+    VALUE = auto()
+    HIGH = auto()
+    LOW = auto()
+    NOISY = auto()
+    STUCK = auto()
+    PATTERN = auto()
+    SLIGHT = auto()
+
+
+class Measure(IntEnum):
+    """What a cause's value and expected value are of."""
+
+    CELL = auto()
+    GAIN_A_SECOND = auto()
+    GAIN_A_RECORD = auto()
+
+
+class Cause(NamedTuple):
+    """One column's part in an outlier. A value is a number, the user's text, or NaN for a missing cell."""
+
+    column: str
+    value: float | str
+    expected: float | str
+    symptom: Symptom
+    measure: Measure
+    # The wall clock's time in seconds since 1970, if what is expected goes by the calendar.
+    wall: float | None
+    blame: float  # in squared standard deviations
+    spread: float = math.nan  # of the column's normal values
+
+    @property
+    def change(self) -> float:
+        """How far it is from what was expected. NaN for text."""
+        is_text = isinstance(self.value, str) or isinstance(self.expected, str)
+        return math.nan if is_text else abs(float(self.value) - float(self.expected))
+
+    @property
+    def direction(self) -> int:
+        """1 for up, -1 for down, and 0 for neither."""
+        if self.symptom not in (Symptom.VALUE, Symptom.SLIGHT):
+            return {Symptom.HIGH: 1, Symptom.LOW: -1}.get(self.symptom, 0)
+        if isinstance(self.value, str) or isinstance(self.expected, str):
+            return 0
+        return (self.value > self.expected) - (self.value < self.expected)
