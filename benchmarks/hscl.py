@@ -17,6 +17,7 @@ from benchmarks.datasets import Split, fashion_mnist, labelled_splits
 from benchmarks.options import data_option, show
 from fomostream.hscl.detector import HSCLDetector
 from fomostream.hscl.losses import RELATIONS
+from fomostream.hscl.recipe import DEPARTURES
 
 LABELLED = CONTAMINATION = 0.05
 # T-shirt, coat and bag. The recipe was chosen on classes 2, 5 and 6.
@@ -26,6 +27,16 @@ VARIANTS = {
     "HSCL": RELATIONS,
     ALONE: ("sample-sample",),
     **{f"without {gone}": tuple(kept for kept in RELATIONS if kept != gone) for gone in RELATIONS},
+}
+DETACHED = VARIANTS["without sample-prototype"]
+EVERY, FEWEST, CLASSIFIER = "every departure", "label-shares alone", "without no-rotation-classifier"
+# The relations and the departures of each.
+AGREEMENTS = {
+    EVERY: (RELATIONS, DEPARTURES),
+    "without sample-prototype": (DETACHED, DEPARTURES),
+    **{f"without {gone}": (RELATIONS, tuple(kept for kept in DEPARTURES if kept != gone)) for gone in DEPARTURES},
+    FEWEST: (DETACHED, ("label-shares",)),
+    "the authors'": (DETACHED, ()),
 }
 
 cache_option = click.option(
@@ -120,6 +131,33 @@ def tables(data: Path, cache: Path | None) -> None:
     table = measure(labelled_splits(data / "adbench", LABELLED, CONTAMINATION), cache, None)
     show("Each table", table.loc[["AUROC, HSCL", "AUROC, no labels", "normal flagged"]].T)
     show("ADBench", table.mean(axis=1).to_frame("mean"))
+
+
+@main.command(help="What each departure from the authors' code is worth, on a few tables and on small images.")
+@data_option
+@cache_option
+def departures(data: Path, cache: Path | None) -> None:
+    splits = list(labelled_splits(data / "adbench", LABELLED, CONTAMINATION))
+    few, others = splits[::6], [split for index, split in enumerate(splits[::2]) if index % 3]
+    digits = [
+        split._replace(context=split.context.reshape(-1, 8, 8), test=split.test.reshape(-1, 8, 8))
+        for split in splits
+        if "optdigits" in split.table
+    ]
+    for_tables, means = [name for name in AGREEMENTS if name != CLASSIFIER], defaultdict[str, dict](dict)
+    for title, some, names, labelled, parameters in (
+        ("9 tables", few, for_tables, True, {}),
+        ("9, no labels", few, for_tables, False, {}),
+        ("digits", digits, list(AGREEMENTS), True, {"steps": 200, "batch_size": 32}),
+        ("17 others", others, [EVERY, FEWEST], True, {}),
+        ("17, no labels", others, [EVERY, FEWEST], False, {}),
+    ):
+        for name in names:
+            relations, kept = AGREEMENTS[name]
+            detector = HSCLDetector(relations=relations, departures=kept, verbose=False).set_params(**parameters)
+            runs = ((split.test_labels, train_hscl(split, cache, detector, labelled)["test"]) for split in some)
+            means[title][name] = np.mean([roc_auc_score(*run) for run in runs])
+    show("Mean AUROC", pd.DataFrame(means).loc[list(AGREEMENTS)])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors import safe_open
 from scipy.special import logsumexp
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import roc_auc_score, silhouette_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from torch.nn.functional import normalize
 
@@ -18,7 +18,7 @@ from fomostream.errors import InputError
 from fomostream.hscl import losses, saving
 from fomostream.hscl.detector import HSCLDetector
 from fomostream.hscl.network import resnet18
-from fomostream.hscl.recipe import Recipe
+from fomostream.hscl.recipe import DEPARTURES, Recipe
 from fomostream.hscl.training import batch_plan, objective
 from fomostream.state.container import pack
 from tests.helpers import FIXTURES
@@ -135,7 +135,7 @@ def test_sample_to_sample_is_infonce(rng):
 def test_a_doubtful_sample_is_drawn_to_the_prototypes_less_than_a_labelled_one():
     similarities = torch.tensor([-0.8, -0.8], requires_grad=True)
     weights = losses.soft_weights(similarities, torch.tensor([True, False]))
-    loss = losses.sample_to_prototype(similarities, weights, torch.tensor([0.5, -0.5]))
+    loss = losses.sample_to_prototype(similarities[:, None], weights, torch.tensor([[0.5], [-0.5]]), hinge=True)
     loss.backward()
     assert loss.item() == pytest.approx((1.8**2 + 0.18**2) / 2 + 0.5**2 / 2)
     assert similarities.grad.tolist() == pytest.approx([-1.8, -0.018])
@@ -145,8 +145,47 @@ def test_normal_to_abnormal_draws_no_sample_under_the_threshold(rng):
     normal, abnormal = unit_vectors(rng, 20), unit_vectors(rng, 3)
     weights = torch.tensor([0.9] + [0.39] * 19)
     expected = logsumexp(np.r_[1, abnormal @ normal[0]] / 0.5) - 1 / 0.5
-    assert losses.normal_to_abnormal(normal, weights, abnormal, 0.4, 0.5).item() == pytest.approx(expected)
-    assert losses.normal_to_abnormal(normal, weights, abnormal, 0.95, 0.5).item() == 0
+    assert losses.normal_to_abnormal(normal, weights, abnormal, 0.4, 0.5, unmixed=True).item() == pytest.approx(
+        expected
+    )
+    assert losses.normal_to_abnormal(normal, weights, abnormal, 0.95, 0.5, unmixed=True).item() == 0
+
+
+def test_an_outlier_is_sent_opposite_every_prototype():
+    loss = losses.sample_to_prototype(torch.ones(1, 2), torch.ones(1), torch.tensor([[0.5, -0.5]]), hinge=False)
+    assert loss.item() == pytest.approx((1.5**2 + 0.5**2) / 2)
+
+
+def test_mixtures_of_two_meet_one_negative(rng):
+    # The anchor is always the first axis. A negative lies between that and the second, in shares drawn evenly.
+    normal, weights, abnormal = torch.eye(3)[[0] + [2] * 4999], torch.tensor([0.9] + [0.39] * 4999), torch.eye(3)[:2]
+    shares = rng.random((2, 10**5))
+    cosines = np.r_[np.ones(50_000), np.zeros(50_000), shares[0] / np.hypot(*shares)]
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        loss = losses.normal_to_abnormal(normal, weights, abnormal, 0.4, 0.5, unmixed=False)
+    assert loss.item() == pytest.approx(np.logaddexp(0, (cosines - 1) / 0.5).mean(), abs=0.007)
+
+
+def test_without_their_relation_the_prototypes_do_not_pull_on_the_embeddings(rng):
+    views, prototypes = unit_vectors(rng, 8).requires_grad_(), unit_vectors(rng, 2).requires_grad_()
+    objective(views, torch.full((8,), -1), prototypes, Recipe(relations=("sample-sample",))).backward()
+    torch.testing.assert_close(views.grad, torch.autograd.grad(losses.sample_to_sample(views, 0.2), views)[0])
+    assert prototypes.grad.any()
+
+
+def test_a_rotation_classifier_makes_the_encoder_tell_turns_apart(rng):
+    X = shapes(rng, np.zeros(100, bool))
+
+    def separation(*departures):
+        # With no sample heavy enough for the relation that is left, only the classifier can train the encoder.
+        detector = quick(25, batch_size=16, relations=("normal-abnormal",), weight_threshold=0.9999)
+        network = detector.set_params(departures=departures).fit(X, labels=[1] + [-1] * 99)._model.network
+        with torch.no_grad():
+            turned = [network.encoder(torch.tensor(X).float()[:, None].rot90(turns, (2, 3))) for turns in range(4)]
+        return silhouette_score(torch.cat(turned), np.repeat(range(4), 100))
+
+    assert separation() > separation("no-rotation-classifier") + 0.1
 
 
 def test_each_relation_adds_its_own_gradient_to_the_encoder(rng):
@@ -166,7 +205,7 @@ def test_each_relation_adds_its_own_gradient_to_the_encoder(rng):
     ("counts", "sizes"), [((2, 3, 9000), [2, 3, 59]), ((500, 500, 9000), [8, 8, 48]), ((50, 900, 0), [8, 56, 0])]
 )
 def test_every_batch_has_each_kind_of_label(counts, sizes):
-    assert [size for _, size in batch_plan(np.repeat([1, 0, -1], counts), 64)] == sizes
+    assert [size for _, size in batch_plan(np.repeat([1, 0, -1], counts), 64, by_label=True)] == sizes
 
 
 @pytest.mark.parametrize("shape", [(20, 4), (20, 8, 8, 3)])
@@ -220,6 +259,7 @@ def test_bad_labels_are_refused(rng, labels):
     ("parameters", "message"),
     [
         ({"relations": ("sample",)}, "relations must"),
+        ({"departures": ("hinged",)}, "departures must"),
         ({"encoder": "resnet18"}, "for images"),
         ({"batch_size": 0}, "batch_size"),
         ({"device": "cuda"}, "no GPU"),
@@ -246,6 +286,11 @@ def test_progress_is_shown_in_steps_which_epochs_set(rng, capsys):
     assert "6/6" in capsys.readouterr().err
 
 
+def test_progress_does_not_flood_a_log(rng, capsys):
+    quick(300, verbose=True).fit(rng.normal(size=(100, 2)))
+    assert capsys.readouterr().err.count("HSCL") == 2
+
+
 @pytest.mark.parametrize("kind", ["frame", "images", "labelled images"])
 def test_a_saved_or_pickled_detector_is_the_same_detector(rng, tmp_path, kind):
     X = pd.DataFrame(rng.normal(size=(20, 2)), columns=["a", "b"]) if kind == "frame" else pixels(rng, 20, 8, 9, 3)
@@ -267,6 +312,14 @@ def test_a_released_model_file_gives_the_scores_that_it_gave():
     assert detector.score_samples(X) == pytest.approx([0.689080, -0.158064, 0.488098], abs=1e-5)
     assert detector.offset_ == pytest.approx(-0.045403, abs=1e-6)
     assert detector.predict(X).tolist() == [1, -1, 1]
+    assert (detector.relations, detector.departures) == (losses.RELATIONS, DEPARTURES)
+
+
+def test_a_released_pickle_has_every_parameter():
+    pickled = quick().__getstate__()
+    del pickled["departures"]
+    (detector := HSCLDetector.__new__(HSCLDetector)).__setstate__(pickled)
+    assert detector.get_params()["departures"] == DEPARTURES
 
 
 @pytest.mark.parametrize(
@@ -294,6 +347,7 @@ def test_the_paper_s_recipe_trains_a_resnet_18(rng):
     # torchvision's has 11,176,512 without its classifier, and a 7 x 7 stem.
     assert sum(weights.numel() for weights in resnet18(3)[0].parameters()) == 11_176_512 - 3 * 64 * (49 - 9)
     detector = HSCLDetector.from_recipe(CONFIGS / "hscl-paper.toml", epochs=1, verbose=False)
+    assert (detector.batch_size, detector.departures, "sample-prototype" in detector.relations) == (256, (), False)
     assert detector.fit_transform(pixels(rng, 2, 8, 8, 3)).shape == (2, 128)
 
 

@@ -16,11 +16,14 @@ from fomostream.errors import InputError
 from fomostream.hscl.images import Images, channels_first
 from fomostream.hscl.losses import RELATIONS
 from fomostream.hscl.model import Model
-from fomostream.hscl.recipe import Recipe
+from fomostream.hscl.recipe import DEPARTURES, Recipe
 from fomostream.hscl.saving import dump_model, load_model
 from fomostream.hscl.vectors import Vectors
 from fomostream.settings import Settings
 from fomostream.stream.verdicts import NORMAL, OUTLIER, UNKNOWN
+
+# How a detector was trained if it was saved before these were parameters.
+_UNSAVED: dict[str, Any] = {"departures": DEPARTURES}
 
 
 class HSCLDetector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OutlierMixin, BaseEstimator):
@@ -37,7 +40,7 @@ class HSCLDetector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OutlierMix
         The columns that `transform` gives.
     n_prototypes : int, default=1
     relations : tuple of str, default=("sample-sample", "sample-prototype", "normal-abnormal")
-        The relations that train the encoder.
+        The relations that train the encoder. The prototypes are always trained.
     steps : int, default=800
         The batches to train on.
     epochs : int, default=None
@@ -54,6 +57,8 @@ class HSCLDetector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OutlierMix
         The least share of an image's area that a random crop keeps.
     rotations : bool, default=True
         Whether quarter turns of an image count as other images. Turn it off if images have no upright.
+    departures : tuple of str, default=("hinge", "unmixed", "label-shares")
+        Where training differs from the authors' code. docs/hscl.md describes these, and "no-rotation-classifier".
     alpha : float, default=0.01
         The share of normal training samples that `predict` flags.
     device : {"auto", "cpu", "cuda"}, default="auto"
@@ -93,6 +98,7 @@ class HSCLDetector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OutlierMix
         "image_size": [Interval(Integral, 8, None, closed="left")],
         "min_crop": [Interval(Real, 0, 1, closed="right")],
         "rotations": ["boolean"],
+        "departures": [tuple, list],
         "alpha": [Interval(Real, 0, 1, closed="neither")],
         "device": [StrOptions({"auto", "cpu", "cuda"})],
         "seed": [Interval(Integral, 0, 2**32, closed="left")],
@@ -115,6 +121,7 @@ class HSCLDetector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OutlierMix
         image_size: int = Recipe.image_size,
         min_crop: float = Recipe.min_crop,
         rotations: bool = Recipe.rotations,
+        departures: tuple[str, ...] = Recipe.departures,
         alpha: float = Settings.alpha,
         device: str = Settings.device,
         seed: int = Settings.seed,
@@ -133,6 +140,7 @@ class HSCLDetector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OutlierMix
         self.image_size = image_size
         self.min_crop = min_crop
         self.rotations = rotations
+        self.departures = departures
         self.alpha = alpha
         self.device = device
         self.seed = seed
@@ -142,7 +150,8 @@ class HSCLDetector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OutlierMix
     def from_recipe(cls, path: str | Path, **overrides: Any) -> Self:
         """A detector with the parameters of a TOML file, such as `configs/hscl-paper.toml`."""
         try:
-            detector = cls().set_params(**tomllib.loads(Path(path).read_text("utf-8-sig")))
+            given = tomllib.loads(Path(path).read_text("utf-8-sig"))
+            detector = cls().set_params(**_with_tuples(given))
             detector._recipe()
         except (OSError, ValueError) as error:
             raise InputError(f"cannot use the recipe {path}: {error}") from None
@@ -200,8 +209,7 @@ class HSCLDetector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OutlierMix
             model, notes = load_model(Path(path).read_bytes())
         except (OSError, InputError) as error:
             raise InputError(f"cannot load the HSCL model {path}: {error}") from None
-        detector = cls(**notes["parameters"])
-        detector.set_params(relations=tuple(detector.relations), device=device)
+        detector = cls(**_UNSAVED | _with_tuples(notes["parameters"])).set_params(device=device)
         detector._model, detector.offset_ = model, notes["offset"]
         if isinstance(model.inputs, Vectors):
             detector.n_features_in_ = len(model.inputs.spreads)
@@ -221,6 +229,8 @@ class HSCLDetector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OutlierMix
         self._validate_params()
         if not self.relations or any(relation not in RELATIONS for relation in self.relations):
             raise InputError(f"relations must be some of {RELATIONS}, not {self.relations}")
+        if any(departure not in DEPARTURES for departure in self.departures):
+            raise InputError(f"departures must be among {DEPARTURES}, not {self.departures}")
         return Recipe(**{field.name: getattr(self, field.name) for field in fields(Recipe)})
 
     def _samples(self, X: Any, reset: bool, **checks: Any) -> np.ndarray:
@@ -250,9 +260,14 @@ class HSCLDetector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OutlierMix
         return pickled | {"_model": dump_model(self._model, {})} if "_model" in pickled else pickled
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
-        super().__setstate__(pickled)
+        super().__setstate__(_UNSAVED | pickled)
         if "_model" in pickled:
             self._model = load_model(pickled["_model"])[0]
+
+
+def _with_tuples(parameters: dict[str, Any]) -> dict[str, Any]:
+    """TOML and JSON have only lists."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in parameters.items()}
 
 
 def _threshold(scores: np.ndarray, labels: np.ndarray, alpha: float) -> float:

@@ -13,7 +13,7 @@ from fomostream.errors import InputError
 from fomostream.hscl.network import convnet, resnet18
 from fomostream.hscl.recipe import Recipe
 
-MOST_CHANNELS = 4
+MOST_CHANNELS, TURNS = 4, 4
 PIXELS_PER_PASS = 2**24
 
 
@@ -61,7 +61,7 @@ class Images:
 
     def scored(self, samples: Tensor, recipe: Recipe) -> Tensor:
         """The samples, then each rotation of them. A rotated image counts as another image."""
-        return torch.cat([samples.rot90(turns, (2, 3)) for turns in range(4 if recipe.rotations else 1)])
+        return torch.cat([samples.rot90(turns, (2, 3)) for turns in range(TURNS if recipe.rotations else 1)])
 
     def augmentation(self, recipe: Recipe) -> Callable[[Tensor], Tensor]:
         """Makes two views of a batch, with its rotations after it."""

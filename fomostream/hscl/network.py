@@ -14,7 +14,7 @@ class Network(nn.Module):
 
     def __init__(self, encoder: nn.Module, width: int, embedding_size: int, n_prototypes: int) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder, self.width = encoder, width
         self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, embedding_size))
         self.directions = nn.Parameter(normalize(torch.randn(n_prototypes, embedding_size)))
 
@@ -23,8 +23,11 @@ class Network(nn.Module):
         return normalize(self.directions)
 
     def forward(self, samples: Tensor) -> Tensor:
+        return self.project(self.encoder(samples))
+
+    def project(self, features: Tensor) -> Tensor:
         # Cosines need more digits than mixed precision has.
-        return normalize(self.head(self.encoder(samples)).to(self.directions.dtype))
+        return normalize(self.head(features).to(self.directions.dtype))
 
 
 class Residual(nn.Module):

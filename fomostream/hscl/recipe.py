@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from fomostream.hscl.losses import RELATIONS
 
+# The ways in which training can differ from the authors' code. docs/hscl.md has what each is worth.
+DEPARTURES = ("hinge", "unmixed", "label-shares", "no-rotation-classifier")
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -22,3 +25,4 @@ class Recipe:
     image_size: int = 32
     min_crop: float = 0.8
     rotations: bool = True
+    departures: tuple[str, ...] = ("hinge", "unmixed", "label-shares")
