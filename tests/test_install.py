@@ -6,8 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import pytest
 
+from fomostream.compiled.compiler import compiled
 from tests.conftest import require
 
 ROOT = Path(__file__).parent.parent
@@ -72,3 +74,24 @@ def test_kernels_run_where_no_folder_can_be_written(copy):
     for package in list(copy.rglob("__init__.py")):
         package.with_name("__pycache__").touch()
     assert run_a_kernel(copy, HOME=os.devnull, XDG_CACHE_HOME=os.devnull) == ["1e+50", "False"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "spoil"),
+    [
+        ("*.nbi", lambda data: b""),
+        ("*.nbc", lambda data: data[: len(data) // 2]),
+        ("*.nbc", lambda data: data[:1000] + bytes(500) + data[1500:]),
+    ],
+    ids=["empty index", "cut short", "a hole in the machine code"],
+)
+def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path, monkeypatch, pattern, spoil):
+    def doubled():
+        kernel = compiled(lambda x: 2 * x)
+        return kernel(21), bool(kernel.stats.cache_hits)
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert [doubled(), doubled()] == [(42, False), (42, True)]
+    (path,) = tmp_path.rglob(pattern)
+    path.write_bytes(spoil(path.read_bytes()))
+    assert [doubled(), doubled()] == [(42, False), (42, True)]

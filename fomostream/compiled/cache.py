@@ -1,7 +1,9 @@
-"""Numba's cache of kernels, but never stale, and never in need of a folder that can be written."""
+"""Numba's cache of kernels, but never stale or damaged, and never in need of a folder that can be written."""
 
 import hashlib
+import pickle
 import re
+import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -41,10 +43,36 @@ class _Files(caching.CompileResultCacheImpl):
     _locator_classes = _LOCATORS
 
 
+class _CheckedFiles(caching.IndexDataCacheFile):
+    """A crash or a full disk can leave a file empty or torn. It counts as absent, and is written again."""
+
+    def _load_index(self) -> Any:
+        # A damaged pickle can raise nearly anything.
+        with suppress(Exception):
+            return super()._load_index()
+        return {}
+
+    def _load_data(self, name: str) -> Any:
+        # Damaged machine code would unpickle, and then crash the process or give wrong numbers.
+        with suppress(Exception):
+            checksum, data = super()._load_data(name)
+            return pickle.loads(data) if checksum == zlib.crc32(data) else None
+        return None
+
+    def _save_data(self, name: str, data: Any) -> None:
+        super()._save_data(name, (zlib.crc32(dumped := self._dump(data)), dumped))
+
+
 class KernelCache(caching.FunctionCache):
     """Owned by a kernel. One that cannot be read or saved is compiled at each start."""
 
     _impl_class = _Files
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFiles(
+            self._cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp()
+        )
 
     def _guard_against_spurious_io_errors(self) -> Any:
         return suppress(OSError)
