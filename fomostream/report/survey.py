@@ -50,7 +50,7 @@ class Survey:
         self.statuses, self.flagged, self.size = Counter[str](), 0, 0
         self.extents: dict[str, Extent] = {}
         self.rates: set[str] = set()
-        self.time_column: str | None = None
+        self.time_columns: list[str] = []
         self.clock: Clock | None = None
         self.has_offsets, self._weeks = False, Weeks()
         self.incidents: list[Incident] = []
@@ -67,9 +67,9 @@ class Survey:
 
     def instants(self, chunk: Chunk, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Or positions, where there is no time."""
-        if self.clock is None or self.time_column is None:
+        if self.clock is None:
             return chunk.fields.index.to_numpy(float)[rows]
-        instants, offsets = self.clock.stamps(chunk.cells([self.time_column], rows))
+        instants, offsets = self.clock.stamps(chunk.cells(self.time_columns, rows))
         self.has_offsets |= bool(offsets.any())
         return instants
 
@@ -127,9 +127,11 @@ class Survey:
     def _find_clock(self, chunk: Chunk, rows: np.ndarray) -> None:
         names = [name for name in chunk.columns if name != self.key][:MAX_COLUMNS]
         sources = {name: index for index, name in enumerate(names)}
-        self.time_column, day_first = find_time(sources, chunk.cells(names, rows), self.settings)
-        if self.time_column is not None:
-            self.clock = Clock(0, self.settings.timezone, bool(day_first))
+        timing = find_time(sources, chunk.cells(names, rows), self.settings)
+        self.time_columns = [name for name in (timing.column, timing.time_of_day) if name is not None]
+        if self.time_columns:
+            places = {name: index for index, name in enumerate(self.time_columns)}
+            self.clock = timing.clock(places, self.settings.timezone)
 
 
 def _as_read(incident: Incident) -> Incident:

@@ -1,6 +1,8 @@
 """The records' own time. Stamps may repeat, come late, be missing or be absurd, and the clock goes on."""
 
 import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from fomostream.compiled.bisect import count_below
 from fomostream.compiled.compiler import in_place, inlined, step
 from fomostream.schema import stamps
 from fomostream.schema.cells import LARGEST
-from fomostream.schema.stamps import FIRST_CODE, FIRST_EXPONENT, NO_OFFSET, SWAPPABLE, UNDATED, WEEK, ZERO_OFFSET
+from fomostream.schema.stamps import FIRST_CODE, FIRST_EXPONENT, MIDNIGHT, NO_OFFSET, SWAPPABLE, WEEK, ZERO_OFFSET
 from fomostream.schema.zones import zone_table
 
 # The usual step is measured on this many of the latest stamps.
@@ -20,19 +22,24 @@ JUMP_STEPS = 10
 ABSURD = 5 * WEEK
 # An epoch number over this many seconds, which is in the year 5138, must be in a smaller unit.
 MOST_SECONDS = 1e11
+# One under this many, which is in 1811, was never set: Go and .NET give the year 1, or 1754 where that overflows.
+EARLIEST = -5e9
 
 
 class Clock:
-    """Reads the column `source` of raw rows. With none, each record takes a second."""
+    """Reads the column `source` of raw rows, and any `time_of_day`. With none, each record takes a second."""
 
-    def __init__(self, source: int | None, zone: str | None = None, day_first: bool = False) -> None:
-        self.source, self.zone, self.day_first = source, zone_table(zone), day_first
+    def __init__(
+        self, source: int | None, zone: str | None = None, day_first: bool = False, time_of_day: int | None = None
+    ) -> None:
+        self.source, self.zone, self.day_first, self.time_of_day = source, zone_table(zone), day_first, time_of_day
 
     def cells(self, rows: np.ndarray) -> np.ndarray | float:
         """With the day and the month settled."""
         if self.source is None:
             return math.nan
-        return stamps.day_first(rows[:, self.source]) if self.day_first else rows[:, self.source]
+        cells = stamps.day_first(rows[:, self.source]) if self.day_first else rows[:, self.source]
+        return cells if self.time_of_day is None else stamps.joined(cells, rows[:, self.time_of_day])
 
     def stamps(self, rows: np.ndarray) -> np.ndarray:
         """(2, rows): instants and offsets, as they are written."""
@@ -55,14 +62,30 @@ class Clock:
         return clock
 
 
+class Timing(NamedTuple):
+    """The columns that tell a stream's time."""
+
+    column: str | None = None
+    day_first: bool | None = None  # None until a stamp has shown which comes first
+    time_of_day: str | None = None  # if `column` has only the date
+
+    def clock(self, sources: Mapping[str, int], zone: str | None) -> Clock:
+        source, apart = (None if name is None else sources[name] for name in (self.column, self.time_of_day))
+        return Clock(source, zone, bool(self.day_first), apart)
+
+
 def instants_of(cells: np.ndarray) -> np.ndarray:
     """In seconds since 1970, or NaN."""
     return Clock(0).stamps(cells[:, None])[0]
 
 
+def is_unset(cells: np.ndarray) -> np.ndarray:
+    return (np.abs(cells) <= LARGEST) & np.isnan(instants_of(cells))
+
+
 @step
 def tick(clock: Record, cell: float, zone: np.ndarray) -> None:
-    """Move it past a record with this time cell. Where a stamp is missing or absurd, the clock's own guess stands in."""
+    """Move it past a record with this time cell. For a missing or absurd stamp, the clock's own guess stands in."""
     stamp, offset = _read_stamp(cell, zone)
     off = abs(stamp - clock.now)
     in_step = off <= JUMP_STEPS * clock.step + clock.missed * clock.pace
@@ -92,7 +115,8 @@ def _read_stamp(cell: float, zone: np.ndarray) -> tuple[float, float]:
         instant = cell
         while abs(instant) > MOST_SECONDS:
             instant /= 1000
-    elif FIRST_CODE <= cell < UNDATED:
+        instant = math.nan if instant < EARLIEST else instant
+    elif FIRST_CODE <= cell < MIDNIGHT:
         fraction, exponent = math.frexp(cell)
         wall = ((fraction - 0.5) * 2.0**53 - stamps.ORIGIN * stamps.TICKS_PER_SECOND) / stamps.TICKS_PER_SECOND
         kind = (exponent - 53 - FIRST_EXPONENT) % SWAPPABLE

@@ -9,6 +9,7 @@ from fomostream.block.layout import COUNTER, Record
 from fomostream.compiled.compiler import in_place, step
 from fomostream.schema.cells import LARGEST, is_number
 from fomostream.schema.clock import tick
+from fomostream.schema.interpolation import is_interpolated
 from fomostream.schema.roles import ID_NAME, TIME_NAME, are_even
 from fomostream.schema.stamps import HOUR
 
@@ -36,6 +37,8 @@ def is_counter(name: str, cells: np.ndarray, instants: np.ndarray) -> bool:
         return False
     if named:
         return True
+    if len(falls) == dips and is_interpolated(name, values):
+        return False
     numbers_rows = ID_NAME.search(name) or _ROW_NAME.search(name) or (len(rises) > 0.9 * len(gains) and are_even(gains))
     # Another clock gains a second, or a thousand milliseconds, for each that passes.
     rate = rises.sum() / max(np.diff(instants)[gains >= 0].sum(), 1e-9)

@@ -4,7 +4,6 @@ import numpy as np
 
 from fomostream.evidence import CONSTANT_SCALE, SMALLEST
 from fomostream.schema.cells import is_number, unfolded
-from fomostream.schema.clock import Clock
 from fomostream.schema.counters import fit_counters, to_rates
 from fomostream.schema.features import category_values
 from fomostream.schema.roles import ENOUGH_VALUES, JUDGED_ROWS, Role, assign_roles
@@ -29,11 +28,12 @@ def infer_schema(
         for (name, source), is_kept in zip(before.sources.items(), _kept(rows, admitted), strict=True)
         if is_kept
     }
-    time, day_first = find_time(names, rows, settings, (before.time, before.day_first))
-    clock = Clock(None if time is None else names[time], settings.timezone, bool(day_first))
+    timing = find_time(names, rows, settings, before.timing)
+    clock = timing.clock(names, settings.timezone)
     settled = dict.fromkeys(find_counters(names, rows, settings, clock, before.counters), Role.RATE)
     context = rows if admitted.all() else rows[admitted]
-    roles = assign_roles(names, context, settings, settled | ({} if time is None else {time: Role.TIME}))
+    timed = {timing.column: Role.TIME, timing.time_of_day: Role.TIME_OF_DAY}
+    roles = assign_roles(names, context, settings, settled | {name: timed[name] for name in names if name in timed})
 
     latest = context[-JUDGED_ROWS:]
     numbers = [names[name] for name, role in roles.items() if role is Role.NUMBER]
@@ -45,7 +45,7 @@ def infer_schema(
         was_ordered = before.tables is not Tables.LEADING and before.numeric
         if _autocorrelation(latest[:, numbers]) < (UNORDERED if was_ordered else ORDERED):
             tables = Tables.LEADING
-    return Schema.of(roles, settings.timezone, day_first, tables)
+    return Schema.of(roles, settings.timezone, timing.day_first, tables)
 
 
 def measured(
@@ -83,7 +83,7 @@ def _kept(rows: np.ndarray, admitted: np.ndarray) -> np.ndarray:
 
 
 def _autocorrelation(cells: np.ndarray) -> float:
-    """The greatest of any column at a lag of 1 or 2, in standard errors. Values are squashed, so that none decides it."""
+    """The greatest of any column at a lag of 1 or 2, in standard errors. Values are squashed, so none decides it."""
     origin, unit = units_of(cells[:: len(cells) // FEWEST_FOR_ORDER])
     with np.errstate(over="ignore"):
         squashed = ((np.where(is_number(cells), unfolded(cells, 1, np.inf), origin) - origin) / unit).clip(-1.5, 1.5)

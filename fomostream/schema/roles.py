@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from fomostream.schema.cells import is_number, is_text, run_lengths
+from fomostream.schema.interpolation import is_interpolated
 from fomostream.schema.stamps import is_stamp
 from fomostream.settings import Settings
 
@@ -35,6 +36,7 @@ class Role(StrEnum):
     RATE = "counter, by its rate"
     CATEGORY = "category"
     TIME = "the time"
+    TIME_OF_DAY = "the time of day"
     TIMESTAMP = "timestamp"
     COUNTER = "counter"
     ID = "unique id"
@@ -45,6 +47,7 @@ class Role(StrEnum):
 
 NUMERIC = (Role.NUMBER, Role.RATE)
 USED = (*NUMERIC, Role.CATEGORY)
+CLOCK = (Role.TIME, Role.TIME_OF_DAY)
 
 
 def assign_roles(
@@ -87,8 +90,8 @@ def listing(items: Collection[str], most: int = 30) -> str:
 
 def describe_roles(roles: Mapping[str, Role]) -> str:
     shown = {name: f"{name or '(unnamed)'} ({role})".removesuffix(" (number)") for name, role in roles.items()}
-    used = [shown[name] for name, role in roles.items() if role in (*USED, Role.TIME)]
-    unused = [shown[name] for name, role in roles.items() if role not in (*USED, Role.TIME)]
+    used = [shown[name] for name, role in roles.items() if role in (*USED, *CLOCK)]
+    unused = [shown[name] for name, role in roles.items() if role not in (*USED, *CLOCK)]
     return f"using {listing(used) or 'no column'}" + (f"; not using {listing(unused)}" if unused else "")
 
 
@@ -128,7 +131,9 @@ def _numeric_role(name: str, numbers: np.ndarray) -> Role:
     one_way = bool(min(rising, falling) < 0.02)
     if is_epoch_clock(name, numbers):
         return Role.TIMESTAMP
-    steady = max(rising, falling) > 0.95 and (_are_whole(numbers) or are_even(steps))
+    steady = max(rising, falling) > 0.95 and (
+        are_even(steps) or (_are_whole(numbers) and not is_interpolated(name, numbers))
+    )
     # Time since a start never goes back. A count of timeouts does, however seldom it moves.
     elapsed = (
         TIME_NAME.search(name) and min(rising, falling) < 0.1 * max(rising, falling) and np.count_nonzero(steps) > 2

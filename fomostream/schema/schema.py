@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from fomostream.schema.clock import Clock
+from fomostream.schema.clock import Clock, Timing
 from fomostream.schema.roles import NUMERIC, USED, Role
 
 
@@ -68,8 +68,12 @@ class Schema:
         return next(iter(self.named(Role.TIME)), None)
 
     @cached_property
+    def timing(self) -> Timing:
+        return Timing(self.time, self.day_first, next(iter(self.named(Role.TIME_OF_DAY)), None))
+
+    @cached_property
     def clock(self) -> Clock:
-        return Clock(None if self.time is None else self.sources[self.time], self.zone, bool(self.day_first))
+        return self.timing.clock(self.sources, self.zone)
 
 
 _SHARED = WeakValueDictionary[tuple[object, ...], Schema]()

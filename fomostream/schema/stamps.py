@@ -14,7 +14,7 @@ import numpy as np
 from dateutil import parser
 
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 7 * 86400
-# A time of day alone, or a stamp that cannot be read. State of format 1 has this for every stamp.
+# A stamp that cannot be read. State of format 1 has this for every stamp.
 UNDATED = 1e200
 # The mantissa counts ticks from this many seconds before 1970, which reaches from the year 1653 to 3080.
 TICKS_PER_SECOND, ORIGIN = 100_000, 10**10
@@ -22,6 +22,9 @@ TICKS_PER_SECOND, ORIGIN = 100_000, 10**10
 # if the day and the month could be the other way round.
 FIRST_EXPONENT, ZERO_OFFSET, NO_OFFSET, SWAPPABLE = 300, 64, 128, 129
 FIRST_CODE = math.ldexp(2**52, FIRST_EXPONENT)
+# Above all dates come the times of day that have none. Their mantissa counts ticks from midnight.
+TIME_OF_DAY_EXPONENT = FIRST_EXPONENT + 2 * SWAPPABLE
+MIDNIGHT = math.ldexp(2**52, TIME_OF_DAY_EXPONENT)
 LONGEST_TEXT = 80
 
 _EPOCH_DAY, _TICK_MICROSECONDS = date(1970, 1, 1).toordinal(), 10**6 // TICKS_PER_SECOND
@@ -30,6 +33,7 @@ _WHOLE_ISO = re.compile(_WALL + r"(Z|[+-][0-9]{2}:[0-9]{2}|)")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_OR_TIME = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:$|[t _,])|\d\d?[-/.]\d\d?[-/.]\d{4}(?:$|[t _,])|\d{8}t\d{4}|\d{4}-\d\d$"
+    r"|(?:\d\d? \d\d? (?:19|20)\d\d|(?:19|20)\d\d \d\d? \d\d?)$"
     # With a short year, points make a date only of a padded day and month. The rest are versions, such as 2.1.10.
     r"|(?:\d\d?[-/]\d\d?[-/]|(?:0[1-9]|[12]\d|3[01])\.(?:0[1-9]|1[0-2])\.)\d\d(?:$|[t _,])"
     r"|(?:.{0,20}[ ,])?\d\d?:\d\d(?::\d\d)?(?:$|[ .,z+-]|[ap]m)"
@@ -37,7 +41,9 @@ _DATE_OR_TIME = re.compile(
 )
 _DURATION = re.compile(r"(-?\d+) days?,? \+?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)")
 _TIME_OF_DAY = re.compile(r"[:_]?(?<!\d)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?")
-_DAY_AND_MONTH = re.compile(r"(?<![-/.\d])(\d\d?)([-/.])(\d\d?)\2\d\d")
+_TIME_ALONE = re.compile(r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?(?:z|[+-]\d\d(?::?\d\d)?)?")
+# Spaces may part them too, so a neighbouring hour or second must not pass for a day or a year.
+_DAY_AND_MONTH = re.compile(r"(?<![-/.:\d])(\d\d?)([-/.]| +)(\d\d?)(?:\2| +)\d\d(?:\d\d)?(?![:\d])")
 # Beside an offset, a zone's name adds nothing. The parser refuses it, or takes GMT+1 to be west of Greenwich.
 _NAMED_OFFSET = re.compile(r"(?:GMT|UTC)?([+-]\d\d:?\d\d)(?: [A-Z]{3,5}| \(.*\)|\[.*\])?$")
 
@@ -53,7 +59,7 @@ def from_object(cell: date | time | timedelta) -> float:
     if isinstance(cell, timedelta):
         return cell.total_seconds()
     if isinstance(cell, time):
-        return UNDATED
+        return _time_of_day(cell.hour * HOUR + cell.minute * MINUTE + cell.second + cell.microsecond / 1e6)
     return _code(*_parts(cell if isinstance(cell, datetime) else datetime.combine(cell, time())))
 
 
@@ -92,32 +98,66 @@ def from_text(text: str) -> float | None:
         return None
     if len(text) > LONGEST_TEXT:
         return UNDATED
+    if alone := _TIME_ALONE.fullmatch(text.lower()):
+        hours = int(alone[1]) % 12 + 12 * (alone[4] == "p") if alone[4] else int(alone[1])
+        return _time_of_day(hours * HOUR + _past_the_hour(alone))
     seconds = 0.0
     # The parser is slow, so it sees each hour once.
     if found := _TIME_OF_DAY.search(text):
-        seconds = int(found[2]) * MINUTE + float((found[3] or "0").replace(",", "."))
+        seconds = _past_the_hour(found)
         text = f"{text[: found.start()]} {found[1]}:00:00{text[found.end() :]}"
     hour = _parsed(text)
     return _code(hour[0] + round(seconds * TICKS_PER_SECOND), hour[1]) if hour else UNDATED
 
 
 def could_swap(codes: np.ndarray) -> np.ndarray:
-    return (codes >= math.ldexp(FIRST_CODE, SWAPPABLE)) & (codes < UNDATED)
+    return (codes >= math.ldexp(FIRST_CODE, SWAPPABLE)) & (codes < MIDNIGHT)
+
+
+def is_time_of_day(codes: np.ndarray) -> np.ndarray:
+    return (codes >= MIDNIGHT) & (codes < UNDATED)
+
+
+def is_date(codes: np.ndarray) -> np.ndarray:
+    """With no time of day, or at midnight."""
+    dated = (codes >= FIRST_CODE) & (codes < MIDNIGHT)
+    return dated & (_ticks(np.where(dated, codes, FIRST_CODE)) % (DAY * TICKS_PER_SECOND) == 0)
+
+
+def joined(dates: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Each date at its time of day. A row that lacks either has no stamp."""
+    codes, whole = np.full(len(dates), math.nan), is_date(dates) & is_time_of_day(times)
+    ticks = np.ldexp(times[whole] - MIDNIGHT, -TIME_OF_DAY_EXPONENT)
+    codes[whole] = dates[whole] + ticks * np.spacing(dates[whole])
+    return codes
 
 
 def day_first(codes: np.ndarray) -> np.ndarray:
     """Codes hold the month first where there is doubt. These hold the day first."""
     if not (doubtful := could_swap(codes)).any():
         return codes
-    fractions, exponents = np.frexp(codes[doubtful])
-    ticks = np.ldexp(fractions - 0.5, 53).astype(np.int64) - ORIGIN * TICKS_PER_SECOND
+    ticks = _ticks(codes[doubtful])
     days, months, years = (ticks.astype("datetime64[10us]").astype(f"datetime64[{unit}]") for unit in "DMY")
     swapped = (years.astype(months.dtype) + (days - months).astype(int)).astype(days.dtype) + (months - years).astype(
         int
     )
     codes = codes.copy()
-    codes[doubtful] += np.ldexp((swapped - days).astype(float) * DAY * TICKS_PER_SECOND, exponents - 53)
+    codes[doubtful] += (swapped - days).astype(float) * DAY * TICKS_PER_SECOND * np.spacing(codes[doubtful])
     return codes
+
+
+def _ticks(codes: np.ndarray) -> np.ndarray:
+    """Since 1970."""
+    return np.ldexp(np.frexp(codes)[0] - 0.5, 53).astype(np.int64) - ORIGIN * TICKS_PER_SECOND
+
+
+def _past_the_hour(found: re.Match[str]) -> float:
+    return int(found[2]) * MINUTE + float((found[3] or "0").replace(",", "."))
+
+
+def _time_of_day(seconds: float) -> float:
+    """Loggers end a day at 24:00."""
+    return math.ldexp(2**52 + round(seconds * TICKS_PER_SECOND), TIME_OF_DAY_EXPONENT) if seconds <= DAY else UNDATED
 
 
 @lru_cache(4096)

@@ -2,32 +2,57 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from fomostream.schema import stamps
 from fomostream.schema.cells import is_number
-from fomostream.schema.clock import Clock, instants_of
+from fomostream.schema.clock import Clock, Timing, instants_of
 from fomostream.schema.counters import is_counter
-from fomostream.schema.roles import EPOCH_RANGE, JUDGED_ROWS, is_epoch_clock, is_listed, is_wanted
+from fomostream.schema.roles import CLOCK, EPOCH_RANGE, JUDGED_ROWS, TIME_NAME, is_epoch_clock, is_listed, is_wanted
+from fomostream.schema.schema import Schema
 from fomostream.settings import NONE, Settings
+
+# As a spreadsheet counts them, from 2008 to 2050.
+SERIAL_DAYS = (39_448, 54_789)
 
 _PLAIN_TIME_NAME = re.compile(r"(?i)[@_]*((date|event)?_?time_?(stamp)?|date|ts)")
 
 
-def find_time(
-    names: dict[str, int], rows: np.ndarray, settings: Settings, before: tuple[str | None, bool | None] = (None, None)
-) -> tuple[str | None, bool | None]:
-    """The column, and whether its dates have the day first, which is None until a stamp has shown it."""
-    column = _time_column(names, rows[-JUDGED_ROWS:], settings)
+def find_time(names: dict[str, int], rows: np.ndarray, settings: Settings, before: Timing | None = None) -> Timing:
+    before, latest = before or Timing(), rows[-JUDGED_ROWS:]
+    if pairs := _times_of_day(names, latest):
+        # A date alone may stand still for all of these rows.
+        latest = latest.copy()
+        for date, time_of_day in pairs.items():
+            latest[:, names[date]] = stamps.joined(latest[:, names[date]], latest[:, names[time_of_day]])
+    column = _time_column(names, latest, settings)
+    apart = None if column is None else pairs.get(column)
     # A stream whose stamps stop for a while keeps its clock.
-    if column is None and before[0] in names and settings.time in (None, before[0]):
-        column = before[0]
+    if column is None and before.column in names and settings.time in (None, before.column):
+        column, apart = before.column, before.time_of_day if before.time_of_day in names else None
     if settings.date_order != "auto":
-        return column, settings.date_order == "dmy"
-    if column == before[0] and before[1] is not None:
-        return before
-    return column, None if column is None else _is_day_first(rows[:, names[column]])
+        return Timing(column, settings.date_order == "dmy", apart)
+    if column == before.column and before.day_first is not None:
+        return Timing(column, before.day_first, apart)
+    return Timing(column, None if column is None else _is_day_first(rows[:, names[column]]), apart)
+
+
+def advice_on_time(schema: Schema, rows: np.ndarray, settings: Settings) -> str | None:
+    """What to tell the user, if the rows have times that cannot be used as they are."""
+    unnamed = replace(settings, time=None)
+    names = schema.sources if schema.time is None else {name: schema.sources[name] for name in schema.named(*CLOCK)}
+    if settings.time == NONE or settings.temporal == "off" or find_time(names, rows, unnamed).column is not None:
+        return None
+    if (column := find_time(names, rows[::-1], unnamed).column) is not None:
+        return f"the times in {column} run backwards, newest first. Sort the input, oldest first"
+    for name in filter(TIME_NAME.search, names):
+        cells = rows[is_number(rows[:, names[name]]), names[name]]
+        if _mostly_rise(np.diff(cells)) and SERIAL_DAYS[0] < cells.min() < cells.max() < SERIAL_DAYS[1]:
+            return f"if {name} holds a spreadsheet's serial days, they are not read as dates. Save them as dates"
+    return None
 
 
 def find_counters(
@@ -48,6 +73,22 @@ def find_counters(
         if (name in before and not falls[names[name]])
         or (falls[names[name]] < 0.2 * len(latest) and is_counter(name, latest[:, names[name]], instants))
     ]
+
+
+def _times_of_day(names: dict[str, int], rows: np.ndarray) -> dict[str, str]:
+    """For a column of dates that has several records a day, the column of times that goes forward within its days."""
+    most = np.count_nonzero(~np.isnan(rows), axis=0) / 2
+    if not (are_times := np.count_nonzero(stamps.is_time_of_day(rows), axis=0) > most).any():
+        return {}
+    are_dates, pairs = np.count_nonzero(stamps.is_date(rows), axis=0) > most, dict[str, str]()
+    times = sorted(
+        (name for name in names if are_times[names[name]]), key=lambda at: not _PLAIN_TIME_NAME.fullmatch(at)
+    )
+    for date, time in product((name for name in names if are_dates[names[name]]), times):
+        dates, cells = rows[stamps.is_time_of_day(rows[:, names[time]])][:, [names[date], names[time]]].T
+        if _mostly_rise(np.diff(cells)[dates[1:] == dates[:-1]]):
+            pairs.setdefault(date, time)
+    return pairs
 
 
 def _time_column(names: dict[str, int], rows: np.ndarray, settings: Settings) -> str | None:
@@ -73,7 +114,10 @@ def _moves_on(name: str, cells: np.ndarray, settings: Settings) -> bool:
     instants = instants[~np.isnan(instants)]
     # Over a quarter of the rows, late records make no difference.
     apart = max(len(instants) // 4, 1)
-    steps = instants[apart:] - instants[:-apart]
+    return _mostly_rise(instants[apart:] - instants[:-apart])
+
+
+def _mostly_rise(steps: np.ndarray) -> bool:
     return bool(np.count_nonzero(steps > 0) > 4 * np.count_nonzero(steps < 0))
 
 

@@ -3,7 +3,8 @@ import re
 import numpy as np
 import pytest
 
-from tests.helpers import reasons, stream, timed
+from fomostream.schema.counters import is_counter
+from tests.helpers import autoregressive, reasons, stream, timed
 
 ROWS = 3000
 SECONDS = np.arange(ROWS) * 30
@@ -66,3 +67,28 @@ def test_counters_can_be_turned_off_or_named_where_there_is_no_time(rng):
     gains[2500] = 0
     assert not timed(SECONDS, {"counters": ("none",), **STRICT}, load=load, total=gains.cumsum()).flags[2500]
     assert reasons(stream(np.c_[load, gains.cumsum()], counters=("c1",)))[2500].startswith("c1=0/record (expected ")
+
+
+@pytest.mark.parametrize("apart", [100, 600])
+@pytest.mark.parametrize(("gains", "digits"), [((3, 8), -1), ((30, 80), -1), ((3, 8), 0), ((3, 8), 9)])
+def test_a_level_that_a_historian_interpolated_is_no_counter_though_it_rises(rng, apart, gains, digits):
+    stored = np.arange(0, ROWS + apart, apart)
+    pressure = np.interp(np.arange(ROWS), stored, 1.2e7 + apart * rng.uniform(*gains, len(stored)).cumsum())
+    pressure[2500:] -= 1e6
+    results = timed(SECONDS, STRICT, pressure=pressure.round(digits), heat=rng.normal(size=ROWS))
+    assert reasons(results)[2500].startswith(f"pressure={pressure[2500].round(digits):.15g} (")
+
+
+@pytest.mark.parametrize(
+    ("name", "gains"),
+    [
+        ("errors", lambda rng: rng.poisson(0.1, 1000)),
+        ("jobs", lambda rng: np.arange(1000) % 20 == 0),
+        ("logins", lambda rng: rng.poisson(2, 1000)),
+        ("written", lambda rng: 4096 * rng.poisson(3, 1000) * (np.arange(1000) % 200 < 40)),
+        ("water", lambda rng: 40 + 8 * autoregressive(rng, 1000, 1, 0.99)[:, 0]),
+        ("energy_kwh", lambda rng: np.full(1000, 5.4)),
+    ],
+)
+def test_totals_that_are_slow_bursty_or_smooth_are_still_counters(rng, name, gains):
+    assert is_counter(name, (5e4 + gains(rng).cumsum()).round(), SECONDS[:1000].astype(float))
