@@ -9,6 +9,7 @@ PACKAGE = Path(fomostream.__file__).parent
 # Each may import only those before it.
 ORDER = [
     "errors",
+    "isolation",
     "settings",
     "evidence",
     "incident",
@@ -20,6 +21,7 @@ ORDER = [
     "gpu",
     "stream",
     "paging",
+    "guarded",
     "keyed",
     "preload",
     "state",
