@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fomostream.incident import Incident, Kind, Resolution, incident_id
+from fomostream.isolation import rejecting
 from fomostream.paging.ledger import Ledger
 from fomostream.paging.rules import Rules, direction
 from fomostream.schema.cells import LARGEST, Records
@@ -79,7 +80,8 @@ class Watch:
             if results.dismissed[row]:
                 self.muted_until = self.count + AFTERMATH
             elif row in results.suspects and self.count >= self.muted_until:
-                self._weigh(scored, row, rules, ledger)
+                with rejecting(row, results.rejected.setdefault):
+                    self._weigh(scored, row, rules, ledger)
             self._pass(scored, rows[index : index + 1], ledger)
             if row in results.promotions:
                 ledger.close(self.key, Kind.OUTLIER, Resolution.NEW_NORMAL, row, int(scored.positions[row]))

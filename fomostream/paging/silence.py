@@ -8,6 +8,7 @@ from datetime import timedelta
 import numpy as np
 
 from fomostream.incident import Incident, Kind, Resolution, incident_id
+from fomostream.isolation import rejecting
 from fomostream.paging.beats import Beat, Fleet, News, listen
 from fomostream.paging.ledger import Ledger
 from fomostream.paging.outliers import Scored
@@ -44,14 +45,15 @@ class Silence:
             if not news:
                 return len(slots), []
             key, record, time, start = self.keys[slots[row]], int(positions[row]), float(instants[row]), row + 1
-            if news & News.HOLE and (key, Kind.SILENT) not in ledger.open:
-                ledger.announce(_silent(ledger, key, *hole), row, int(hole[2]))
-            elif news & News.BACK and (incident := ledger.open.get((key, Kind.SILENT))):
-                ledger.enter(replace(incident, last_record=record, end=incident.end if math.isnan(time) else time))
-            if news & (News.HOLE | News.BACK):
-                ledger.close(key, Kind.SILENT, Resolution.ENDED, row, record)
-            if news & News.OVERDUE and (gone := self._overdue(row, record, time, ledger)):
-                return start, gone
+            with rejecting(row, scored.results.rejected.setdefault):
+                if news & News.HOLE and (key, Kind.SILENT) not in ledger.open:
+                    ledger.announce(_silent(ledger, key, *hole), row, int(hole[2]))
+                elif news & News.BACK and (incident := ledger.open.get((key, Kind.SILENT))):
+                    ledger.enter(replace(incident, last_record=record, end=incident.end if math.isnan(time) else time))
+                if news & (News.HOLE | News.BACK):
+                    ledger.close(key, Kind.SILENT, Resolution.ENDED, row, record)
+                if news & News.OVERDUE and (gone := self._overdue(row, record, time, ledger)):
+                    return start, gone
 
     def _overdue(self, row: int, record: int, time: float, ledger: Ledger) -> list[str]:
         beats, now = self.beats, self.fleet[Fleet.NOW]
