@@ -5,15 +5,17 @@ import logging
 import numpy as np
 
 from fomostream.errors import InputError
+from fomostream.guarded import GuardedRun, withdraw
 from fomostream.incident import Line
+from fomostream.isolation import rejecting
 from fomostream.paging.outliers import Scored
 from fomostream.paging.pager import Pager
 from fomostream.schema.cells import Records, as_given, show
 from fomostream.schema.keys import key_columns
 from fomostream.schema.roles import Role, describe_roles
+from fomostream.schema.timing import advice_on_time
 from fomostream.settings import Routing, Settings
 from fomostream.stream.batch import Batch
-from fomostream.stream.batches import BatchRun
 from fomostream.stream.engine import Engine
 from fomostream.stream.key import Key
 from fomostream.stream.results import Results
@@ -43,7 +45,8 @@ class Streams:
 
     def process(self, batch: Batch, with_reasons: bool = True) -> Results:
         for id, is_fault in batch.verdicts:
-            self._judge(id, is_fault)
+            with rejecting(0, lambda _, cause: log.warning(f"a verdict was not learned, since {cause}")):
+                self._judge(id, is_fault)
         size = len(batch.records.values)
         results = Results.blank(size, self.settings.bands)
         results.rejected.update(batch.rejected)
@@ -65,6 +68,8 @@ class Streams:
             unscored = {key: groups[key] for key in sorted(groups.keys() - self.keys, key=lambda at: groups[at][0])}
             for rows in unscored.values():
                 results.clear(rows)
+        if results.rejected:
+            withdraw(results, dict(results.rejected))
         results.lines.extend(self.pager.ledger.take_lines())
         return results
 
@@ -103,7 +108,7 @@ class Streams:
             else:
                 cause = f"a new key, past the limit of {self.routing.max_keys:,} keys (--max-keys)"
                 results.rejected.update(dict.fromkeys(rows.tolist(), cause))
-        BatchRun(self.engine, records, verdicts, results, with_reasons, self.suspects).run(turns)
+        GuardedRun(self.engine, records, verdicts, results, with_reasons, self.suspects).run(turns)
         # The first key speaks for all, or a thousand keys would mean a thousand lines.
         for key, _ in () if self.quiet or (self._announced and self.routing.key) else turns:
             if key.judged:
@@ -137,4 +142,6 @@ class Streams:
             log.info(describe_roles(roles) + ("" if key.schema.used else ". The warm-up goes on"))
             if doubt := key.doubt:
                 log.warning(f"{doubt} Settle it with --date-order dmy or mdy")
+            if advice := advice_on_time(key.schema, key.block.rows()[0], self.settings):
+                log.warning(advice)
         self._announced = roles

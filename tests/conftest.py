@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from hypothesis import Phase, settings
 from hypothesis.internal.conjecture import providers
 
+from fomostream import isolation
 from fomostream.cli import main
 
 # These restart their broker or bring their own, so they can run beside the other Kafka tests.
@@ -35,6 +36,12 @@ def require(*programs):
     """Skip without these programs, except in CI."""
     if missing := [program for program in programs if not shutil.which(program)]:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {' and '.join(missing)} on the PATH")
+
+
+@pytest.fixture(autouse=True)
+def bugs_are_raised(monkeypatch):
+    """In a run they only get a record rejected, which a test might not notice."""
+    monkeypatch.setattr(isolation, "FATAL", (Exception,))
 
 
 @pytest.fixture

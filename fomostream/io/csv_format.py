@@ -16,6 +16,7 @@ from fomostream.io.fields import ADDED, Parsed, band_fields, free_prefix
 from fomostream.io.lines import decode, encode
 from fomostream.io.reasons import reason
 from fomostream.io.totals import Totals
+from fomostream.isolation import isolated, rejecting
 from fomostream.schema import cells as cell_encoding
 from fomostream.schema.keys import key_columns, read_keys
 from fomostream.schema.roles import listing
@@ -101,7 +102,17 @@ class CsvFormat:
     def _parse(self, lines: list[bytes], ended: bool) -> Parsed:
         texts, cells, line_numbers, rejected, after_gaps = self.rows.split(lines, ended)
         width, keys = len(self.names), None
-        records = self._encode(cells, line_numbers, rejected)
+        decimal = self.dialect.decimal
+
+        def encoded(rows: slice) -> tuple[cell_encoding.Records, dict[int, str]]:
+            self.dialect.decimal, doubts = decimal, dict[int, str]()
+            return self._encode(cells[rows.start * width : rows.stop * width], line_numbers[rows], doubts), doubts
+
+        def blank(row: int, cause: str) -> None:
+            rejected[row], cells[row * width : (row + 1) * width] = cause, [""] * width
+
+        records, doubts = isolated(encoded, len(texts), blank)
+        rejected = doubts | rejected
         for row in np.flatnonzero(np.isnan(records.values[:, 0])).tolist():
             if not "".join(cells[row * width : (row + 1) * width]).strip():
                 rejected.setdefault(row, "the row is empty")
@@ -121,7 +132,11 @@ class CsvFormat:
             from fomostream.io.csv_clean import CleanReader
 
             self._clean = CleanReader(self.names, self.delimiter, self._key_columns)
-        if (found := self._clean.read(data, texts, self.dialect.decimal)) is None:
+        found = None
+        # If it fails, `_parse` finds the row.
+        with rejecting(0, lambda *_: None):
+            found = self._clean.read(data, texts, self.dialect.decimal)
+        if found is None:
             return None
         (records, keys, keyless, *_), self.dialect.decimal = found
         self._reject_totals(records, line_numbers := self.rows.skip(len(lines)), [], rejected := dict[int, str]())

@@ -1,10 +1,12 @@
 """An incident's lines as the JSON that users get."""
 
 import json
+import logging
 import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -13,15 +15,26 @@ from fomostream.incident import Line, partition_of
 from fomostream.io.appending import open_to_append
 from fomostream.io.reasons import rounded
 from fomostream.io.sink import write_all
+from fomostream.isolation import rejecting
 from fomostream.schema.keys import key_parts
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
+
+log = logging.getLogger(__name__)
 
 # Takes each batch once its scores are out.
 Deliver = Callable[[Batch, Results], None]
 
 
 def fields(line: Line, key_column: str | None) -> dict[str, Any]:
+    """Somebody must be paged all the same if what the records gave it cannot be written."""
+    with rejecting(line.record, lambda record, cause: log.warning(f"the line at record {record} is bare: {cause}")):
+        return _fields(line, key_column)
+    bare = replace(line.incident, start=math.nan, end=math.nan, peak_score=None, columns=[])
+    return _fields(Line(line.record, bare), key_column)
+
+
+def _fields(line: Line, key_column: str | None) -> dict[str, Any]:
     record, incident = line
     partition = partition_of(incident.id)
     return {

@@ -15,6 +15,7 @@ from fomostream.io.digits import spell_bands
 from fomostream.io.fields import ADDED, Parsed, band_fields, free_prefix
 from fomostream.io.lines import Fragment
 from fomostream.io.reasons import reason
+from fomostream.isolation import cause_of, isolated, rejecting
 from fomostream.schema.cells import MAX_COLUMNS, MAX_DEPTH, encode, encode_mappings, flatten
 from fomostream.schema.keys import key_columns, read_keys
 from fomostream.state.dialect import Dialect
@@ -65,13 +66,18 @@ class JsonFormat:
         start = 0
         while start < len(texts):
             part = slice(start, start + MOST_CELLS // max(len(self._shape or ()), 16))
-            if alike := self._read_alike(texts[part]):
-                yield self._alike_batch(alike, texts[part], places[part], default_keys[part])
+            parsed = None
+            # If it fails, the slower way finds the record.
+            with rejecting(0, lambda *_: None):
+                if alike := self._read_alike(texts[part]):
+                    parsed = self._alike_batch(alike, texts[part], places[part], default_keys[part])
+            if parsed:
+                yield parsed
                 start = part.stop
                 continue
             for objects in in_batches(map(self._read, texts[part])):
                 part = slice(start, start := start + len(objects))
-                yield self._batch(objects, places[part], default_keys[part])
+                yield self._isolated_batch(objects, places[part], default_keys[part])
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         rejected = {row: f"line {parsed.line_numbers[row]}: {cause}" for row, cause in results.rejected.items()}
@@ -115,9 +121,15 @@ class JsonFormat:
                 if _is_rounded(fields.get(column)):
                     fields = flatten(_load_exactly(text))
             return _Object(fields, (opened, self.dialect.prefix), None, self._key_columns)
-        except InputError as error:
-            self._shape = None
-            return _Object({}, (opened or as_raw(text), self.dialect.prefix), str(error), self._key_columns)
+        except Exception as error:
+            self._shape, cause = None, str(error) if isinstance(error, InputError) else cause_of(error)
+            return _Object({}, (opened or as_raw(text), self.dialect.prefix), cause, self._key_columns)
+
+    def _isolated_batch(self, objects: list[_Object], places: Sequence[int], default_keys: Sequence[str]) -> Parsed:
+        def blank(row: int, cause: str) -> None:
+            objects[row] = objects[row]._replace(fields={}, cause=cause)
+
+        return isolated(lambda rows: self._batch(objects[rows], places[rows], default_keys[rows]), len(objects), blank)
 
     def _batch(self, objects: list[_Object], places: Sequence[int], default_keys: Sequence[str]) -> Parsed:
         records, originals, causes, columns = zip(*objects, strict=True)

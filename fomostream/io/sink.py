@@ -14,7 +14,7 @@ from xopen import xopen
 
 from fomostream.errors import InputError
 from fomostream.io.appending import PIECES, open_to_append
-from fomostream.io.fields import Parsed
+from fomostream.io.fields import Parsed, rendered
 from fomostream.io.protocols import Format, Sink
 from fomostream.stream.results import Results
 
@@ -34,7 +34,8 @@ class TextSink(Sink):
     def write(self, form: Format, parsed: Parsed, results: Results) -> None:
         if not self._begun and names_json(self.path) is bool(form.preamble):
             log.warning(f"{self.path} is written as {'CSV' if form.preamble else 'JSON Lines'}, since the input is")
-        data = (b"" if self._begun else form.preamble) + form.render(parsed, results)
+        data = rendered(lambda rows, some: form.render(parsed.part(rows), some), results)
+        data = (b"" if self._begun else form.preamble) + data
         if self._compression and data:
             with xopen(packed := io.BytesIO(), "wb", threads=0, format=self._compression) as packer:
                 packer.write(data)

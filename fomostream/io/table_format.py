@@ -1,19 +1,23 @@
 """Arrow tables in, and CSV or JSON Lines out."""
 
 import io
+from collections.abc import Callable
 from datetime import date, timedelta
 from typing import Any
 
+import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.csv
 from fastnumbers import try_array
 
 from fomostream.frames import to_batch
+from fomostream.guarded import withdraw
 from fomostream.io.csv_format import defused
 from fomostream.io.digits import P_VALUE_DIGITS, SCORE_DIGITS, spell, spell_bands
 from fomostream.io.fields import ADDED, Parsed, added_columns, band_fields, free_prefix
 from fomostream.io.json_format import render_lines
+from fomostream.isolation import Result, isolated
 from fomostream.schema.arrow_cells import to_python
 from fomostream.stream.results import Results
 
@@ -41,12 +45,15 @@ class TableFormat:
 
     def parse(self, table: pa.Table) -> Parsed:
         first, self._rows_read = self._rows_read + 1, self._rows_read + len(table)
-        return Parsed(to_batch(table, self.key), table, range(first, self._rows_read + 1))
+        batch = _by_rows(lambda part: to_batch(part, self.key), table, failed := dict[int, str]())
+        return Parsed(batch._replace(rejected=batch.rejected | failed), table, range(first, self._rows_read + 1))
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         prefix = self.prefix
         if self.as_json:
-            opened = [(text[:-1] + b",", prefix) for text in as_objects(parsed.originals)]
+            objects = _by_rows(as_objects, parsed.originals, failed := dict[int, str]())
+            withdraw(results, failed)
+            opened = [(text[:-1] + b",", prefix) for text in objects]
             return render_lines(parsed._replace(originals=opened), results)
         fields = added_columns(results)
         spelt = [spell(results.scores, SCORE_DIGITS, "nan"), spell(results.p_values, P_VALUE_DIGITS, "nan")]
@@ -71,6 +78,18 @@ def as_objects(table: pa.Table) -> list[bytes]:
     """Each row as JSON."""
     options = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS
     return [orjson.dumps(row, _plain, options) for row in to_python(table)]
+
+
+def _by_rows(work: Callable[[pa.Table], Result], table: pa.Table, failed: dict[int, str]) -> Result:
+    """Each row that it fails on goes into `failed`, and a row of nulls stands in for it."""
+
+    def attempt(rows: slice) -> Result:
+        if not failed:
+            return work(table[rows])
+        places = np.arange(rows.start, rows.stop)
+        return work(table.take(pa.array(places, mask=np.isin(places, list(failed)))))
+
+    return isolated(attempt, len(table), failed.setdefault)
 
 
 def _plain(cell: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from kafka import KafkaAdminClient
 
 from benchmarks.broker import free_port
+from tests.failures import STAGES
 from tests.helpers import FIXTURES, FOMOSTREAM, HOUR, MONDAY, metric, noisy, office
 from tests.kafka.helpers import messages, piped, readings, without_source
 from tests.paging.helpers import during, fleet
@@ -54,6 +55,37 @@ def test_bad_messages_are_rejected_and_every_codec_is_read(new_topic, rng):
         assert cause in output["reason"]
     assert outputs[0]["raw"] == "{oops"
     assert [output["status"] for output in outputs[5:]] == ["warmup"] * 256 + ["scored"] * 144
+
+
+def test_a_stamp_in_the_year_1_is_rejected_once_and_the_worker_goes_on(new_topic, rng, run):
+    topic, seconds = new_topic(), np.arange(700) * HOUR
+    loads, epochs = noisy(rng, office(seconds)).tolist(), (MONDAY.timestamp() + seconds).tolist()
+    inputs = [{"time": epoch, "load": load} for epoch, load in zip(epochs, loads, strict=True)]
+    inputs[600] = inputs[601] = {"time": -62135596800, "load": 0}
+    options = ["--timezone", "America/New_York"]
+    for part in (slice(0, 650), slice(650, 700)):
+        topic.produce(inputs[part])
+        worker = topic.worker(*options)
+        outputs = topic.read(part.stop, linger=0.5)
+        assert metric(worker.port, "fomostream_records_total", status="rejected") == (0 if part.start else 2)
+        worker.stop()
+    assert [each["source_offset"] for each in outputs] == list(range(700))
+    assert [row for row, each in enumerate(outputs) if each["status"] == "rejected"] == [600, 601]
+    assert "never set" in outputs[600]["reason"]
+    assert [each["score"] for each in outputs] == [each["score"] for each in piped(run, inputs, *options)]
+
+
+def test_a_failure_in_any_stage_costs_one_message(new_topic, rng):
+    topic, inputs = new_topic(), readings(rng, 700)
+    for index, stage in enumerate(STAGES):
+        inputs[400 + 50 * index]["a"] = STAGES[stage]
+    topic.produce(inputs)
+    topic.worker(command=[sys.executable, "-m", "tests.failures"])
+    outputs = topic.read(700)
+    rejected = {
+        row: each["reason"].rpartition(": ")[2] for row, each in enumerate(outputs) if each["status"] == "rejected"
+    }
+    assert rejected == {400 + 50 * index: stage for index, stage in enumerate(STAGES)}
 
 
 class NotUtf8(str):

@@ -9,6 +9,7 @@ import pytest
 from fomostream import FoMoDetector
 from fomostream.block.layout import COUNTER
 from fomostream.frames import from_table
+from fomostream.report.survey import Survey
 from fomostream.schema.cells import encode
 from fomostream.schema.counters import to_rates
 from fomostream.schema.roles import Role
@@ -137,3 +138,56 @@ def test_a_column_of_stamps_reads_as_each_does_alone(ending, odd):
     cells = [f"1969-12-31T23:{minute:02}:59.{minute}{ending}" for minute in range(50)] + [odd and odd.format(ending)]
     alone = [encode(["at"], [cell], 1).values.item() for cell in cells]
     np.testing.assert_array_equal(encode(["at"], cells, len(cells)).values[:, 0], alone)
+
+
+@pytest.mark.parametrize("form", ["%d %m %Y %T", "%d %m %y %T", "%T %d %m %Y", "%a %d %m %Y, %T"])
+def test_the_order_of_a_date_holds_when_spaces_part_it(form):
+    np.testing.assert_array_equal(clock_of(WALL.strftime(form), date_order="dmy").wall, EPOCH)
+    np.testing.assert_array_equal(clock_of(WALL.strftime(form)).wall, EPOCH)
+    np.testing.assert_array_equal(clock_of(WALL.strftime("%Y %m %d %T"), date_order="dmy").wall, EPOCH)
+
+
+@pytest.mark.parametrize("step", [1, HOUR])
+@pytest.mark.parametrize(
+    ("date", "time"),
+    [("%F", "%T"), ("%d.%m.%Y", "%T,000"), ("%d/%m/%Y", "%I:%M:%S %p"), ("%d %m %Y", "%TZ"), (None, None)],
+)
+def test_a_date_and_a_time_of_day_are_one_time(date, time, step):
+    wall = times(np.arange(400) * step + 754)
+    day, hour = (wall.strftime(date), wall.strftime(time)) if date else (wall.date, wall.time)
+    given = from_table(pd.DataFrame({"Datum": day, "Zeit": hour, "x": np.sin(np.arange(400) ** 2)}))
+    (stream := Stream(Settings(date_order="dmy"))).process(given)
+    instants = stream.key.schema.clock.stamps(stream.key.align(given))[0]
+    np.testing.assert_array_equal(instants, (wall - pd.Timestamp(0)).total_seconds())
+
+
+def test_two_columns_score_as_one_through_a_restart_and_in_a_report(rng, run, tmp_path):
+    frame = pd.DataFrame({"Date": WALL.strftime("%F"), "Time": WALL.strftime("%T"), "x": noisy(rng, office(SECONDS))})
+    options = ["--state", tmp_path / "state", "--output", scored := tmp_path / "scored.csv"]
+    for part in (frame[:300], frame[300:]):
+        assert run(part.to_csv(index=False), *options).code == 0
+    whole = run(pd.DataFrame({"at": WALL, "x": frame.x}).to_csv(index=False))
+    np.testing.assert_array_equal(pd.read_csv(scored).score.dropna(), whole.scores())
+    assert Survey(scored, Settings(), None, None, None).span[0] % HOUR == 754
+
+
+@pytest.mark.parametrize("per_day", [1, 20])
+def test_a_duration_beside_a_date_is_no_time_of_day(rng, per_day):
+    dates, slept = times(np.arange(400) // per_day * 86400), times(rng.integers(0, 30_000, 400)).strftime("%T")
+    (stream := Stream()).process(from_table(pd.DataFrame({"date": dates, "slept": slept, "x": rng.normal(size=400)})))
+    assert stream.key.schema.timing == ("date", None, None)
+
+
+@pytest.mark.parametrize("options", [[], ["--time", "at"]])
+@pytest.mark.parametrize("spelling", ["%FT%TZ", "%d/%m/%Y %T", "epoch times 1000"])
+def test_an_input_that_has_the_newest_first_is_said_to(rng, run, spelling, options):
+    frame = pd.DataFrame({"at": SPELLINGS[spelling], "x": rng.normal(size=400)})
+    assert "the times in at run backwards" in run(frame[::-1].to_csv(index=False), *options).err
+    assert "backwards" not in run(frame.assign(due=WALL[::-1]).to_csv(index=False), *options).err
+    assert "backwards" not in run(frame[::-1].to_csv(index=False), "--time", "none").err
+
+
+def test_a_spreadsheet_s_serial_days_are_said_not_to_be_read(rng, run):
+    frame = pd.DataFrame({"Date": 45691 + SECONDS / 86400, "x": rng.normal(size=400)})
+    assert "Date holds a spreadsheet's serial days" in run(frame.to_csv(index=False)).err
+    assert "serial" not in run(frame.rename(columns={"Date": "level"}).to_csv(index=False)).err

@@ -3,9 +3,8 @@
 import time
 from typing import Any
 
-import numpy as np
-
-from fomostream.io.fields import Parsed, band_fields
+from fomostream.guarded import withdraw
+from fomostream.io.fields import Parsed, band_fields, rendered
 from fomostream.io.json_format import SOURCE, as_raw, render_no_bands, render_open, render_unscored
 from fomostream.io.kafka.limits import Limits
 from fomostream.io.kafka.transactions import Message, size_of
@@ -45,15 +44,14 @@ class Answers:
 
     def render(self, results: Results) -> list[Message]:
         """One that proves too large is rejected in `results` too."""
-        answers, texts = [], render_open(self.parsed, results)
+        answers, texts = [], rendered(lambda rows, some: render_open(self.parsed.part(rows), some), results)
         for row, (message, text, (_, prefix)) in enumerate(
             zip(self.messages, texts, self.parsed.originals, strict=True)
         ):
             # kafka-python cannot write a header whose value is null.
             answer = self._answer(message, text, prefix, message.key, [(n, v or b"") for n, v in message.headers])
             if size_of(answer.value, answer.key, answer.headers) > self.limits.message_bytes:
-                results.clear(np.array([row]))
-                results.rejected[row] = self._too_large
+                withdraw(results, {row: self._too_large})
                 prefix = prefix if len(prefix) <= EXCERPT_BYTES else ""
                 text = render_unscored(as_raw((message.value or b"")[:EXCERPT_BYTES]), prefix, self._too_large)
                 text += render_no_bands(prefix, self.bands)
