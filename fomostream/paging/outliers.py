@@ -8,6 +8,7 @@ import numpy as np
 
 from fomostream.cause import Cause, Measure, Symptom
 from fomostream.incident import Incident, Kind, Resolution, Severity, incident_id
+from fomostream.isolation import rejecting
 from fomostream.paging.ledger import Ledger
 from fomostream.paging.levels import Level
 from fomostream.paging.rules import CRITICAL, LEAK, ONGOING, WARNING, Rules
@@ -72,7 +73,8 @@ class Watch:
             if results.dismissed[row]:
                 self.muted_until = self.count + AFTERMATH
             elif row in results.suspects and self.count >= self.muted_until:
-                self._weigh(scored, row, rules, ledger)
+                with rejecting(row, results.rejected.setdefault):
+                    self._weigh(scored, row, rules, ledger)
             self._pass(scored, rows[index : index + 1], rules, ledger)
             if row in results.promotions:
                 ledger.close(self.key, Kind.OUTLIER, Resolution.NEW_NORMAL, row, int(scored.positions[row]))

@@ -1,7 +1,7 @@
 """What a record adds to its key's CUSUM, which changes may open an incident, and how much calm closes one.
 
-A record adds its logit, less a reference. But on a quiet stream a rare record may have a low logit, so it adds its rarity
-where that is more. Rarity is also what gives `--false-incident-every` its meaning.
+A record adds its logit, less a reference. But on a quiet stream a rare record may have a low logit, so it adds its
+rarity where that is more. Rarity is also what gives `--false-incident-every` its meaning.
 """
 
 import math
@@ -32,12 +32,9 @@ class Rules:
     """Read from the settings. They hold no state."""
 
     def __init__(self, settings: Settings) -> None:
-        self.every, self.close_after, self.updates = (
-            settings.false_incident_every,
-            settings.close_after,
-            settings.updates,
-        )
-        # Any record up to the first p-value can add to the CUSUM, and none beyond the second.
+        self.every, self.close_after = settings.false_incident_every, settings.close_after
+        self.updates = settings.updates
+        # Any record up to this p-value can add to the CUSUM.
         self.rare = UNUSUAL if isinstance(self.every, timedelta) else _onset(self.every or DEFAULT_EVERY)
         self.highest_p_value = UNUSUAL
         self.directions = dict(map(read_direction, settings.direction))

@@ -4,7 +4,6 @@ import numpy as np
 
 from fomostream.evidence import CONSTANT_SCALE, SMALLEST
 from fomostream.schema.cells import is_number, unfolded
-from fomostream.schema.clock import Clock
 from fomostream.schema.counters import fit_counters, to_rates
 from fomostream.schema.features import category_values
 from fomostream.schema.roles import ENOUGH_VALUES, JUDGED_ROWS, Role, assign_roles
@@ -30,11 +29,12 @@ def infer_schema(
         for (name, source), is_kept in zip(before.sources.items(), _kept(rows, admitted), strict=True)
         if is_kept
     }
-    time, day_first = find_time(names, rows, settings, (before.time, before.day_first))
-    clock = Clock(None if time is None else names[time], settings.timezone, bool(day_first))
+    timing = find_time(names, rows, settings, before.timing)
+    clock = timing.clock(names, settings.timezone)
     settled = dict.fromkeys(find_counters(names, rows, settings, clock, before.counters), Role.RATE)
     context = rows if admitted.all() else rows[admitted]
-    roles = assign_roles(names, context, settings, settled | ({} if time is None else {time: Role.TIME}))
+    timed = {timing.column: Role.TIME, timing.time_of_day: Role.TIME_OF_DAY}
+    roles = assign_roles(names, context, settings, settled | {name: timed[name] for name in names if name in timed})
 
     latest = context[-JUDGED_ROWS:]
     numbers = [names[name] for name, role in roles.items() if role is Role.NUMBER]
@@ -46,7 +46,7 @@ def infer_schema(
         was_ordered = before.tables is not Tables.LEADING and before.numeric
         if _autocorrelation(latest[:, numbers]) < (UNORDERED if was_ordered else ORDERED):
             tables = Tables.LEADING
-    return Schema.of(roles, settings.timezone, day_first, tables)
+    return Schema.of(roles, settings.timezone, timing.day_first, tables)
 
 
 def measured(

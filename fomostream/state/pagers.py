@@ -67,9 +67,7 @@ def _incident(entry: dict[str, Any]) -> Incident:
     entry = dict(entry)
     if "columns" in entry:
         # Format 2 had no severity, and paged for all.
-        entry["causes"] = [
-            (*column, Symptom.VALUE, Measure.CELL, None, 0.0, math.nan) for column in entry.pop("columns")
-        ]
+        entry["causes"] = [(*column, Symptom.VALUE, Measure.CELL, None, 0.0) for column in entry.pop("columns")]
         entry |= {"verdict": entry.pop("is_fault"), "severity": Severity.CRITICAL, "rows_have_rates": False}
     causes = [Cause(*each) for each in entry["causes"]]
     return replace(
