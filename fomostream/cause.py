@@ -39,16 +39,13 @@ class Cause(NamedTuple):
     spread: float = math.nan  # of the column's normal values
 
     @property
-    def change(self) -> float:
-        """How far it is from what was expected. NaN for text."""
-        is_text = isinstance(self.value, str) or isinstance(self.expected, str)
-        return math.nan if is_text else abs(float(self.value) - float(self.expected))
+    def offset(self) -> float:
+        """From what was expected. NaN for text."""
+        return math.nan if isinstance(self.value, str) or isinstance(self.expected, str) else self.value - self.expected
 
     @property
     def direction(self) -> int:
         """1 for up, -1 for down, and 0 for neither."""
         if self.symptom not in (Symptom.VALUE, Symptom.SLIGHT):
             return {Symptom.HIGH: 1, Symptom.LOW: -1}.get(self.symptom, 0)
-        if isinstance(self.value, str) or isinstance(self.expected, str):
-            return 0
-        return (self.value > self.expected) - (self.value < self.expected)
+        return (self.offset > 0) - (self.offset < 0)

@@ -109,10 +109,10 @@ class Streams:
                 cause = f"a new key, past the limit of {self.routing.max_keys:,} keys (--max-keys)"
                 results.rejected.update(dict.fromkeys(rows.tolist(), cause))
                 refused += rows.tolist()
+        GuardedRun(self.engine, records, verdicts, results, with_reasons, self.suspects).run(turns)
         # Their stamps still show that time moves on, or no key would ever be forgotten to make room for them.
         if refused and (timed := next((key for key in self.keys.values() if key.schema.time is not None), None)):
             results.instants[refused] = timed.schema.clock.stamps(timed.align(records.take(np.array(refused))))[0]
-        GuardedRun(self.engine, records, verdicts, results, with_reasons, self.suspects).run(turns)
         # The first key speaks for all, or a thousand keys would mean a thousand lines.
         for key, _ in () if self.quiet or (self._announced and self.routing.key) else turns:
             if key.judged:

@@ -60,7 +60,7 @@ class Settings:
     forget_after: timedelta | None = _setting(None, "Drop a key that has been silent for this duration.", span=True)
     bands: tuple[str, ...] = ()
     close_after: Span | None = _setting(
-        None, "The calm, in records or time, that closes an incident. [default: about 20m]", least=1, span=True
+        None, "The calm, in records or time, that closes an incident. [default: about 25m]", least=1, span=True
     )
     updates: bool = False
 

@@ -107,7 +107,7 @@ EPISODE = record(
     start="f8",
     halves="i8",  # of `adapt_after` that it had lasted when it was last judged
     verdict="i8",
-    was_surprising="?",  # of the last record
+    surprises="i8",  # the latest records in a row that were held out, or might have been
 )
 
 HEAD = record(

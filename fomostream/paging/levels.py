@@ -20,17 +20,23 @@ class Level:
     """Sums are of the count, the change from `before`, and its square."""
 
     column: str
-    direction: int
+    direction: int  # from what was expected, when it opened
     before: float  # NaN if it has no plain level
     spread: float  # of its normal values, or NaN
     during: list[float] = field(default_factory=lambda: [0.0] * 3)
     since: list[float] = field(default_factory=lambda: [0.0] * 3)
+    crossings: int = 0  # records of the fault that were off the other way
+
+    @property
+    def is_one_sided(self) -> bool:
+        return 4 * self.crossings < self.during[0]
 
     def take_fault(self, causes: list[Cause]) -> bool:
-        """Return whether the record is like the fault. Those just after one score high too, but are not."""
+        """Return whether the record is like the fault."""
         self.since = [0.0] * 3
-        if not causes or causes[0].column != self.column or causes[0].direction == -self.direction != 0:
+        if not causes or causes[0].column != self.column:
             return False
+        self.crossings += causes[0].offset * self.direction < 0
         self._add(self.during, math.nan if isinstance(causes[0].value, str) else causes[0].value)
         return True
 
@@ -44,7 +50,8 @@ class Level:
             return False
         during, since = _moments(self.during), _moments(self.since)
         before = 0, since[1] if math.isnan(self.spread) else self.spread
-        return math.dist(since, during) < math.dist(since, before)
+        is_distinct = not math.dist(during, before) < self.spread
+        return is_distinct and math.dist(since, during) < math.dist(since, before)
 
     def _add(self, sums: list[float], number: float) -> None:
         change = number - self.before

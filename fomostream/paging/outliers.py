@@ -17,14 +17,18 @@ from fomostream.stream.results import Results
 
 # After a fault, or a record like a dismissed alarm, this many are its aftermath.
 AFTERMATH = 24
-# A column is back once it is within this share of how far it went, and within this many of its spreads.
-BACK_SHARE, BACK_SPREADS = 0.2, 4.0
-# A record is news if a column has this many times the blame that it has had in the incident, and at least the second.
-NEWS, LEAST_NEWS = 16.0, 100.0
+# A column is back once it is within this share of how far it went, and is not plainly off.
+BACK_SHARE = 0.2
+# A column is plainly off with the first blame if it is also beyond the second of its spreads, and else with the third.
+PLAIN_BLAME, PLAIN_SPREADS, GROSS_BLAME = 100.0, 4.0, 400.0
+# That is news if it is this many times as far off as it has been.
+NEWS = 4.0
 # So many in a row open an incident of their own, once the open one has had this many records to show what it is.
 NEWS_RECORDS, ONSET_RECORDS = 3, 16
-# An incident is worse once its blame has grown by this factor, which is twice the deviation.
-WORSE = 4.0
+# An incident is worse once its column is this many times as far off as at its last line.
+WORSE = 2.0
+# One that opens within this many times the calm that closed the last is flapping, and needs as many times the calm.
+FLAPPING = 3
 # What a column was first expected to be is kept for this many records after it was last to blame.
 TROUBLE_RECORDS = 60
 
@@ -54,9 +58,12 @@ class Watch:
     onset: tuple[int, float] = (0, math.nan)
     # For each column that was lately to blame, what it was first expected to be, and the count when it last was.
     troubled: dict[str, tuple[float, int]] = field(default_factory=dict)
-    # Of the open incident: the count when it opened, each column's most blame and change, and the blame at its last line.
+    # The calm records that closed the last incident.
+    closed_after: int = 0
+    # Of the open one: the count when it opened, its factor on the calm, how far off each column has been, how far its
+    # first was at its last line, and the latest records in a row that were news.
     opened: int = 0
-    worst: dict[str, float] = field(default_factory=dict)
+    patience: int = 1
     farthest: dict[str, float] = field(default_factory=dict)
     told: float = math.inf
     news: int = 0
@@ -91,11 +98,12 @@ class Watch:
         if not len(rows) or (incident := ledger.open.get((self.key, Kind.OUTLIER))) is None:
             return
         calm = count - self.borne_out + np.arange(len(rows))
-        is_over = rules.is_over(calm, scored.results.instants[rows] - incident.end)
+        is_over = rules.is_over(calm / self.patience, (scored.results.instants[rows] - incident.end) / self.patience)
         left, (names, values, _) = int(is_over.argmax()) if is_over.any() else len(rows), scored.records
         if self.level and self.level.column in names:
             self.level.take_calm(values[rows[int(count == self.borne_out) : left + 1], names.index(self.level.column)])
         if left < len(rows):
+            self.closed_after, self.evidence = int(calm[left]), 0
             resolution = Resolution.NEW_NORMAL if self.level and self.level.has_stayed() else Resolution.ENDED
             ledger.close(self.key, Kind.OUTLIER, resolution, int(rows[left]), int(scored.positions[rows[left]]))
 
@@ -117,6 +125,8 @@ class Watch:
         self.evidence = min(self.evidence + gain, WARNING if is_slight else CRITICAL)
         if self.evidence < (ONGOING if incident else WARNING):
             return
+        if incident is None:
+            self.patience = FLAPPING if self.count - self.borne_out <= FLAPPING * self.closed_after else 1
         self.borne_out = self.count
         if self.news >= NEWS_RECORDS:
             ledger.close(self.key, Kind.OUTLIER, Resolution.SUPERSEDED, row, record)
@@ -126,10 +136,10 @@ class Watch:
         elif self.news:
             ledger.enter(replace(incident, last_record=record, end=time))
         else:
-            latest, blame = self._extended(incident, scored, row, causes), max(self.worst.values(), default=0)
-            is_new = self.count - self.opened < ONSET_RECORDS
-            is_worse = latest.severity is not incident.severity or (blame > WORSE * self.told and not is_new)
-            self.told = blame if is_worse or is_new else self.told
+            latest, is_new = self._extended(incident, scored, row, causes), self.count - self.opened < ONSET_RECORDS
+            change = self.farthest.get(incident.first_column, 0)
+            is_worse = latest.severity is not incident.severity or (change > WORSE * self.told and not is_new)
+            self.told = change if is_worse or is_new else self.told
             if is_worse and rules.updates:
                 ledger.announce(latest, row, record, is_update=True)
             else:
@@ -137,17 +147,23 @@ class Watch:
 
     def _are_back(self, causes: list[Cause]) -> bool:
         """Just after a gross fault its columns still score high, though their values are normal again."""
-        return self.count - self.borne_out <= AFTERMATH and all(
-            each.change < BACK_SHARE * self.farthest.get(each.column, 0)
-            and not each.change > BACK_SPREADS * each.spread
+        is_recent = self.count - self.borne_out <= AFTERMATH and self.level is not None and self.level.is_one_sided
+        return is_recent and all(
+            abs(each.offset) < BACK_SHARE * self.farthest.get(each.column, 0)
+            and not abs(each.offset) > PLAIN_SPREADS * each.spread
             for each in causes
         )
 
     def _news(self, causes: list[Cause]) -> list[Cause]:
         """Those that are another column's fault, or a much worse one."""
-        if self.count - self.opened < ONSET_RECORDS or not self.worst:
+        if self.count - self.opened < ONSET_RECORDS or not self.farthest:
             return []
-        return [each for each in causes if each.blame >= max(NEWS * self.worst.get(each.column, 0), LEAST_NEWS)]
+        return [
+            each
+            for each in causes
+            if each.blame >= (PLAIN_BLAME if abs(each.offset) > PLAIN_SPREADS * each.spread else GROSS_BLAME)
+            and _distance(each) > NEWS * self.farthest.get(each.column, 0)
+        ]
 
     def _note_trouble(self, causes: list[Cause]) -> dict[str, float]:
         """Return what was first expected of the columns that were in trouble already."""
@@ -160,12 +176,15 @@ class Watch:
 
     def _opened(self, causes: list[Cause], ledger: Ledger) -> Incident:
         (record, time), self.level, self.opened = self.onset, None, self.count
-        self.worst, self.farthest = {}, {}
+        self.farthest = {}
         if causes:
             first = causes[0]
             is_plain = first.measure is Measure.CELL and first.wall is None and first.column in self.troubled
             before = self.troubled[first.column][0] if is_plain else math.nan
-            self.level, self.told = Level(first.column, first.direction, before, first.spread), first.blame
+            self.level, self.told = (
+                Level(first.column, 1 if first.offset > 0 else -1, before, first.spread),
+                _distance(first),
+            )
         id = incident_id(ledger.partition, self.key, Kind.OUTLIER, record, time)
         column = causes[0].column if causes else ""
         return Incident(id, Kind.OUTLIER, self.key, record, record, time, time, Severity.WARNING, first_column=column)
@@ -178,10 +197,14 @@ class Watch:
         if incident.peak_score is None or results.scores[row] > incident.peak_score:
             incident = replace(incident, peak_score=float(results.scores[row]), causes=causes or incident.causes)
         for cause in causes:
-            self.worst[cause.column] = max(self.worst.get(cause.column, 0), cause.blame)
-            self.farthest[cause.column] = max(self.farthest.get(cause.column, 0), cause.change)
+            self.farthest[cause.column] = max(self.farthest.get(cause.column, 0), _distance(cause))
         if level and level.take_fault(causes) and level.during[0] == 2 ** len(incident.rows):
             cells = dict(zip(names, values[row].tolist(), strict=True)) | results.rates.get(row, {})
             cells = {name: cell for name, cell in cells.items() if cell == cell}
             incident = replace(incident, rows=[*incident.rows, cells])
         return incident
+
+
+def _distance(cause: Cause) -> float:
+    """Text and a missing cell are as far off as can be."""
+    return math.inf if math.isnan(cause.offset) else abs(cause.offset)

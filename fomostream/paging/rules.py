@@ -23,7 +23,7 @@ REFERENCE_LOGIT = 1.0
 # any up to the second. Beyond that, the reference rises by the third for each factor of e.
 DEFAULT_EVERY, LOGITS_EVERY, STRICTER = 300_000, 8_000, 3.3
 # By default an incident closes after this many seconds of calm, but between these many records.
-CALM_SECONDS, FEWEST_CALM, MOST_CALM = 1200.0, 6, 60
+CALM_SECONDS, FEWEST_CALM, MOST_CALM = 1500.0, 10, 60
 # A column is to blame by its own evidence from this many squared standard deviations on.
 OWN_BLAME = 9.0
 
@@ -69,9 +69,8 @@ class Rules:
         return [each for each in causes if each.blame >= OWN_BLAME and self._allows(each, before.get(each.column))]
 
     def _allows(self, cause: Cause, before: float | None) -> bool:
-        if isinstance(cause.value, str) or isinstance(cause.expected, str) or math.isnan(cause.value - cause.expected):
+        if isinstance(cause.value, str) or isinstance(cause.expected, str) or math.isnan(change := cause.offset):
             return True
-        change = cause.value - cause.expected
         for name, (size, is_share) in self.min_changes.items():
             if is_listed(cause.column, (name,)) and abs(change) < size * (abs(cause.expected) if is_share else 1):
                 return False

@@ -11,7 +11,7 @@ from fomostream.compiled.bisect import count_below
 from fomostream.compiled.compiler import in_place, inlined, step
 from fomostream.schema import stamps
 from fomostream.schema.cells import LARGEST
-from fomostream.schema.stamps import FIRST_CODE, FIRST_EXPONENT, MIDNIGHT, NO_OFFSET, SWAPPABLE, WEEK, ZERO_OFFSET
+from fomostream.schema.stamps import DAY, FIRST_CODE, FIRST_EXPONENT, MIDNIGHT, NO_OFFSET, SWAPPABLE, WEEK, ZERO_OFFSET
 from fomostream.schema.zones import zone_table
 
 # The usual step is measured on this many of the latest stamps.
@@ -86,7 +86,7 @@ def is_unset(cells: np.ndarray) -> np.ndarray:
 @step
 def tick(clock: Record, cell: float, zone: np.ndarray) -> None:
     """Move it past a record with this time cell. For a missing or absurd stamp, the clock's own guess stands in."""
-    stamp, offset = _read_stamp(cell, zone)
+    stamp, offset = _read_stamp(cell, zone, clock.now + clock.pace)
     off = abs(stamp - clock.now)
     in_step = off <= JUMP_STEPS * clock.step + clock.missed * clock.pace
     is_believed = in_step or abs(stamp - clock.doubted) < off
@@ -104,12 +104,15 @@ def tick(clock: Record, cell: float, zone: np.ndarray) -> None:
 @in_place
 def _read_stamps(cells: np.ndarray, zone: np.ndarray, found: np.ndarray) -> None:
     for row in range(len(cells)):
-        found[0, row], found[1, row] = _read_stamp(cells[row], zone)
+        found[0, row], found[1, row] = _read_stamp(cells[row], zone, found[0, row - 1] if row else -math.inf)
 
 
 @step
-def _read_stamp(cell: float, zone: np.ndarray) -> tuple[float, float]:
-    """The instant, and how far the wall clock is ahead of it. A stamp with no offset is the `zone`'s wall clock."""
+def _read_stamp(cell: float, zone: np.ndarray, near: float) -> tuple[float, float]:
+    """The instant, and how far the wall clock is ahead of it. A stamp with no offset is the `zone`'s wall clock.
+
+    When summer time ends, that shows an hour twice. The instant that is nearer to `near` is then taken.
+    """
     instant, offset = math.nan, 0.0
     if abs(cell) <= LARGEST:
         instant = cell
@@ -122,6 +125,9 @@ def _read_stamp(cell: float, zone: np.ndarray) -> tuple[float, float]:
         kind = (exponent - 53 - FIRST_EXPONENT) % SWAPPABLE
         if kind == NO_OFFSET and zone.size:
             offset = _offset_at(zone, wall - _offset_at(zone, wall))
+            summer, winter = _offset_at(zone, wall - DAY), _offset_at(zone, wall + DAY)
+            if _offset_at(zone, wall - summer) == summer > winter == _offset_at(zone, wall - winter):
+                offset = winter if near > wall - (summer + winter) / 2 else summer
             return wall - offset, offset
         offset = 0.0 if kind == NO_OFFSET else (kind - ZERO_OFFSET) * 900.0
         instant = wall - offset

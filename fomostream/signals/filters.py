@@ -98,7 +98,8 @@ def learn_forecast(column: Record, cell: Record) -> None:
 
 @step
 def fit_forecast(column: Record, matrix: np.ndarray) -> None:
-    gram, trace = column.gram, 1e-20
+    # A column that has stood still has predictors of next to nothing, which must not get huge weights.
+    gram, trace = column.gram, (5 * LEAST_MISS * column.spread) ** 2
     for a in range(PREDICTORS):
         trace += gram[a, a] / PREDICTORS
     for a in range(PREDICTORS):

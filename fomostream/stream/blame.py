@@ -11,6 +11,8 @@ from fomostream.signals.gaps import is_overlong
 
 # Blame is in squared standard deviations. A novel cell counts as 20 of them, and the reach of a tail as 3.
 NOVEL_BLAME, TAIL_BLAME = 400.0, 9.0
+# A value that is this many tails out needs no remark on its last records.
+PLAIN = 2.0
 # A change of under this share of a column's size means little, however rare it is.
 SLIGHT = 1e-3
 # Each statistic that counts, with its symptom when it is low and when it is high. Those of the value come first.
@@ -41,11 +43,13 @@ def report(head: Record, columns: np.ndarray, cells: np.ndarray, rules: Record, 
             worst, broken = j, out
     for j in range(len(columns)):
         column, cell, told = columns[j], cells[j], reports[j]
-        most, told.symptom = broken if j == worst else 0.0, _VALUE
+        most, is_plain, told.symptom = broken if j == worst else 0.0, False, _VALUE
         for index in range(len(_SYMPTOMS) if rules.uses_order else 1):
             out = _tails_out(column, cell, _SYMPTOMS[index, 0])
-            if abs(out) > most:
-                most, told.symptom = abs(out), _SYMPTOMS[index, 2 if out > 0 else 1]
+            if abs(out) > most and not is_plain:
+                told.symptom = _SYMPTOMS[index, 2 if out > 0 else 1]
+            most = max(most, abs(out))
+            is_plain |= _SYMPTOMS[index, 1] == _VALUE and most > PLAIN
         told.blame, told.spread = TAIL_BLAME * most * most, column.spread * column.unit
         if _is_slight(column, cell):
             told.blame, told.symptom = min(told.blame, TAIL_BLAME), _SLIGHT

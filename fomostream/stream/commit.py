@@ -25,6 +25,7 @@ from fomostream.stream.score import sense
 SETTLING = 16
 # A reading is wild from this many usual errors on.
 WILD = 5.0
+LONGEST_ONSET = 8
 # A new category is known to the table layers within this many records.
 SOON = 512
 # The usual evidence is the mean over this many inliers.
@@ -59,9 +60,13 @@ def commit(
         calibrator.censored += is_held and is_counted(episode, calibrator.count)
     _summarise(head, columns, cells, is_held, is_odd, is_learned)
     is_surprising = is_held or (pending.is_unfamiliar and pending.p_value <= NEUTRAL)
-    if is_surprising and not episode.was_surprising and _tame(columns, cells):
+    if is_surprising and not episode.surprises and _tame(columns, cells):
         sense(head, columns, hint, pending, cells)
-    episode.was_surprising = is_surprising
+    if is_held and episode.held == 1 and not (hint.status or head.is_pinned):
+        # The records that led up to an episode were admitted on trust.
+        for index in range(min(episode.surprises, LONGEST_ONSET)):
+            _mark(head, (head.newest + index) % head.capacity, _HELD)
+    episode.surprises = (episode.surprises + 1) * is_surprising
     _move_on(head, columns, rules, pending, cells, status == _HELD, is_adopted or hint.status != 0)
     if head.is_pinned:
         head.turned = (head.turned + 1) % head.capacity

@@ -99,7 +99,7 @@ def review(key: Key, settings: Settings, model: Model, known: np.ndarray | None 
 
 
 def _clock(schema: Schema) -> tuple[object, ...]:
-    return schema.time, schema.zone, bool(schema.day_first)
+    return schema.time, schema.timing.time_of_day, schema.zone, bool(schema.day_first)
 
 
 def _reading(schema: Schema) -> tuple[object, ...]:

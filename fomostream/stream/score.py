@@ -31,6 +31,8 @@ KNEE, STEEPNESS = -2.0, 2.0
 # A first-time category or gap, and a record like a confirmed fault, get at most the first two p-values. One like a
 # dismissed alarm gets at least the third.
 NOVEL_P_VALUE, FAULT_P_VALUE, DISMISSED_P_VALUE = 5e-4, 1e-6, 0.15
+# A heavy tail reaches those p-values only at absurd logits.
+HIGHEST_FLOOR = 40.0
 _OWN_STATISTICS = (1 << Statistic.CONTEXT_MATCH_1) - 1
 _TABLE_STATISTICS = 1 << Statistic.LEVEL | 1 << Statistic.TABLE_LOGIT
 _FAULT, _NORMAL = Like.FAULT.value, Like.NORMAL.value
@@ -163,15 +165,16 @@ def score(
     # What no pretrained network can know: an operator's verdicts, and that a category or a gap is new.
     plain, calibrator = logit, head.calibrator
     pending.logit = logit + hint.boost
-    final = pending.logit - pending.bias
+    final, most = pending.logit - pending.bias, 1.0
     # The records that are squeezed up against a bound keep their order.
     if pending.is_novel or hint.like == _FAULT:
-        floor = score_at(calibrator, FAULT_P_VALUE if hint.like == _FAULT else NOVEL_P_VALUE)
+        most = FAULT_P_VALUE if hint.like == _FAULT else NOVEL_P_VALUE
+        floor = min(score_at(calibrator, most), HIGHEST_FLOOR)
         final, pending.is_unfamiliar = max(final, floor + softplus(logit) / 100), True
         plain = plain if hint.like == _FAULT else max(plain, final + pending.bias)
     if hint.like == _NORMAL:
-        final = min(final, score_at(calibrator, DISMISSED_P_VALUE) - 0.1 - 0.1 / (1 + softplus(logit)))
-    pending.p_value = p_value(calibrator, final)
+        final, most = min(final, score_at(calibrator, DISMISSED_P_VALUE) - 0.1 - 0.1 / (1 + softplus(logit))), 1.0
+    pending.p_value = min(p_value(calibrator, final), most)
     pending.is_dismissed = hint.like == _NORMAL and p_value(calibrator, plain - pending.bias) <= UNUSUAL
 
     outcome.score, outcome.plain_score = softplus(final + pending.bias), softplus(plain)

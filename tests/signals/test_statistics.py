@@ -102,3 +102,9 @@ def test_the_highest_of_each_rank_is_that_of_a_sort(rng):
     ranked = numba.njit(lambda values, size: [highest(values, size, rank) for rank in range(1, size + 1)])
     for size in (1, 31, 32, 100):
         assert ranked(values, size) == sorted(values[:size], reverse=True)
+
+
+def test_a_column_that_has_stood_still_gets_no_huge_weights_from_its_first_burst():
+    for burst in range(260, 300):
+        (stream := Stream()).process(records(np.c_[np.arange(burst + 1) == burst, np.arange(burst + 1) % 7]))
+        assert np.abs(stream.key.block.columns["forecast"]).max() < 100
