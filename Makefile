@@ -1,15 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Kafka's tests mostly wait, so the others run beside them.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
-.PHONY: demo test lint benchmark-setup
+.PHONY: demo test test-slow kernels lint benchmark-setup
 
 demo: .venv/installed
 	$(BIN)/fomostream demo
 
-# The kernels are compiled first, or each process would do it. Kafka's tests mostly wait, so the others run beside them.
-test: .venv/installed
+test: kernels
+	$(PYTEST) -m "not slow"
+
+test-slow: kernels
+	$(PYTEST) -m slow
+
+# Compiled first, or each of the tests' processes would do it.
+kernels: .venv/installed
 	$(BIN)/python -c "from fomostream.preload import *; share_compilation(); preload_kernels(Settings())"
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -1,14 +1,16 @@
 """How time and memory grow with columns, context size, keys and threads. Run it on an idle Linux machine.
 
-Each setting has a process of its own, in which the contexts are filled first. Laps are then timed that each hold one
-whole cycle of refreshes, with a time column, reasons and incidents, but no parsing.
+Each setting has a process of its own, in which the contexts are filled first. Laps are then timed with a time
+column, reasons and incidents, but no parsing.
 """
 
 import multiprocessing
 import os
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import click
@@ -22,11 +24,11 @@ from fomostream.keyed import Streams
 from fomostream.preload import preload_kernels
 from fomostream.schema.cells import Records
 from fomostream.settings import WARMUP, Routing, Settings
-from fomostream.state.streams import dump_streams, restore_streams
+from fomostream.state.folder import StateFolder
 from fomostream.stream.batch import Batch
 
-# For each key: the records that fill a context and bring it into its cycle, and those of a cycle.
-FILLING, CYCLE = 8000, 5000
+# For each key: the records that fill a context, and those of a lap.
+FILLING, LAP = 6000, 4096
 # As many as a read of a file brings.
 BATCH_CELLS = 2**17
 
@@ -36,8 +38,9 @@ class Fleet:
 
     def __init__(self, keys: int, columns: int, memory: float, **settings: Any) -> None:
         self.keys, self.beat = [f"device {index}" for index in range(keys)], 0
-        self.signal = sensors(min(2**24 // columns, 300_000) + 4 * CYCLE, columns, memory)
-        self.streams = Streams(Settings(**settings), Routing("key" if keys > 1 else None), quiet=True)
+        self.signal = sensors(min(2**24 // columns, 300_000) + 4 * LAP, columns, memory)
+        routing = Routing("key" if keys > 1 else None, max_keys=keys)
+        self.streams = Streams(Settings(**settings), routing, quiet=True)
         self._values, self._places = self.signal.to_numpy(), np.random.default_rng(0).integers(10**6, size=keys)
 
     def microseconds(self, beats: int, together: int | None = None) -> float:
@@ -66,8 +69,8 @@ def peer_microseconds(signal: pd.DataFrame) -> float:
 def steady(keys: int, columns: int, memory: float, **settings: Any) -> dict[str, float]:
     preload_kernels(Settings())
     fleet = Fleet(keys, columns, memory, **settings)
-    # Small settings take several cycles to a lap, so that a lap is long enough to repeat.
-    lap, before = CYCLE * max(160 // max(columns, 16) // keys, 1), peak_megabytes(os.getpid())
+    # Small settings take longer laps, which are then long enough to repeat.
+    lap, before = LAP * max(160 // max(columns, 16) // keys, 1), peak_megabytes(os.getpid())
     filling = fleet.microseconds(FILLING)
     laps, peers = np.array([(fleet.microseconds(lap), peer_microseconds(fleet.signal)) for _ in range(3)]).T
     figures = {"µs": np.median(laps), "least": laps.min(), "most": laps.max(), "while filling": filling}
@@ -80,16 +83,26 @@ def steady(keys: int, columns: int, memory: float, **settings: Any) -> dict[str,
 
 
 def warmed(keys: int, memory: float) -> dict[str, float]:
-    """Keys of 3 columns that have just left their warm-up."""
+    """One-column keys from their first record to past their warm-up, which are then saved to a folder and restored."""
     preload_kernels(Settings())
-    fleet, before = Fleet(keys, 3, memory), peak_megabytes(os.getpid())
-    figures = {"seconds to warm up": fleet.microseconds(WARMUP) * WARMUP * keys / 1e6}
-    figures["µs, one record a key"] = float(np.median([fleet.microseconds(5, together=1) for _ in range(5)]))
-    figures |= {"HalfSpaceTrees µs": peer_microseconds(fleet.signal), "peak MB": peak_megabytes(os.getpid())}
-    saved, started = dump_streams(fleet.streams), time.perf_counter()
-    restore_streams(Streams(fleet.streams.settings, fleet.streams.routing), saved)
-    figures |= {"seconds to restore": time.perf_counter() - started, "state MB": len(saved) / 2**20}
-    return figures | {"MB a key": (figures["peak MB"] - before) / keys}
+    fleet, before = Fleet(keys, 1, memory), peak_megabytes(os.getpid())
+    figures = {"seconds to warm up": fleet.microseconds(WARMUP, together=16) * WARMUP * keys / 1e6}
+    figures["µs, one record a key"] = float(np.median([fleet.microseconds(1, together=1) for _ in range(5)]))
+    figures["HalfSpaceTrees µs"] = peer_microseconds(fleet.signal)
+    figures["kB a key"] = 1024 * (peak_megabytes(os.getpid()) - before) / keys
+    settings, routing = fleet.streams.settings, fleet.streams.routing
+    with tempfile.TemporaryDirectory() as folder:
+        state, started = StateFolder(Path(folder), lambda: Streams(settings, routing)), time.perf_counter()
+        state.streams = fleet.streams
+        state.note(Batch.of_verdicts(()), [])
+        state.save()
+        figures |= {"seconds to save": time.perf_counter() - started, "state MB": state.file.stat().st_size / 2**20}
+        fleet.streams.keys.clear()
+        started = time.perf_counter()
+        with StateFolder(Path(folder), lambda: Streams(settings, routing)) as restored:
+            figures["seconds to restore"] = time.perf_counter() - started
+            figures["warm keys"] = sum(key.is_warm for key in restored.streams.keys.values())
+    return figures | {"peak MB": peak_megabytes(os.getpid())}
 
 
 def apart(measure: Callable[..., dict[str, float]], *arguments: Any, **settings: Any) -> dict[str, float]:
@@ -97,28 +110,17 @@ def apart(measure: Callable[..., dict[str, float]], *arguments: Any, **settings:
         return process.submit(measure, *arguments, **settings).result()
 
 
-def on_one_thread(memory: float) -> dict[str, float]:
-    os.environ["NUMBA_NUM_THREADS"] = "1"
-    try:
-        return apart(steady, 1, 16, memory)
-    finally:
-        del os.environ["NUMBA_NUM_THREADS"]
-
-
 PARTS: dict[str, Callable[[float], dict[Any, dict[str, float]]]] = {
-    "columns": lambda memory: {count: apart(steady, 1, count, memory) for count in (16, 64, 160, 1000, 4000)},
-    "context": lambda memory: {
-        size: apart(steady, 1, 16, memory, context_size=size) for size in (100, 500, 1500, 5000)
-    },
-    "keys": lambda memory: {count: apart(steady, count, 3, memory) for count in (1, 30, 300)},
-    "threads": lambda memory: {1: on_one_thread(memory)},
-    "fleet": lambda memory: {count: apart(warmed, count, memory) for count in (1000, 10_000)},
+    "columns": lambda memory: {count: apart(steady, 1, count, memory) for count in (1, 16, 160, 1000)},
+    "context": lambda memory: {size: apart(steady, 1, 16, memory, context_size=size) for size in (100, 1000)},
+    "keys": lambda memory: {count: apart(steady, count, 3, memory) for count in (1, 300)},
+    "fleet": lambda memory: {100_000: apart(warmed, 100_000, memory)},
 }
 
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-@click.option("--kind", "kinds", type=click.Choice(list(KINDS)), multiple=True, default=list(KINDS))
+@click.option("--kind", "kinds", type=click.Choice(list(KINDS)), multiple=True, default=["autocorrelated"])
 def main(parts: tuple[str, ...], kinds: tuple[str, ...]) -> None:
     for name in parts or PARTS:
         for kind in kinds:

@@ -11,4 +11,4 @@ configMapGenerator:
       - FOMOSTREAM_TOPIC=sensors
       - FOMOSTREAM_BOOTSTRAP_SERVERS=kafka:9092
       # For each partition. Raise the memory in deployment.yml with it.
-      - FOMOSTREAM_MAX_KEYS=200
+      - FOMOSTREAM_MAX_KEYS=800

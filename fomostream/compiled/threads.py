@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 THREADS: int = vars(numba.config)["NUMBA_NUM_THREADS"]
 # Waking a thread costs about as much as scoring a dozen rows.
 ROWS_PER_THREAD = 32
-# A core may be busy with a draft, so there are more parts than threads, and each takes what it can.
+# A core may be busy with something else, so there are more parts than threads, and each takes what it can.
 PARTS_PER_THREAD = 2
 
 Result = TypeVar("Result")
@@ -31,7 +31,7 @@ def in_parts(work: Callable[[slice], Result], rows: int, least: int = ROWS_PER_T
         for part in waiting:
             results[part] = work(slice(rows * part // count, rows * (part + 1) // count))
 
-    helpers = [_pool(os.getpid(), "parts").submit(take_parts) for _ in range(min(THREADS, count) - 1)]
+    helpers = [_pool(os.getpid()).submit(take_parts) for _ in range(min(THREADS, count) - 1)]
     try:
         take_parts()
     finally:
@@ -39,14 +39,6 @@ def in_parts(work: Callable[[slice], Result], rows: int, least: int = ROWS_PER_T
             if not helper.cancel():
                 helper.result()
     return [results[part] for part in range(count)]
-
-
-def beside(work: Callable[[], Result], job: str) -> Future[Result]:
-    """Start `work` on another thread, if there may be one. Each `job` has its own, so one may wait for another."""
-    if THREADS == 1:
-        (done := Future[Result]()).set_result(work())
-        return done
-    return _pool(os.getpid(), job).submit(work)
 
 
 class _BlasLimit:
@@ -82,9 +74,9 @@ def single_threaded_blas() -> _BlasLimit:
 
 
 @cache
-def _pool(process: int, job: str) -> ThreadPoolExecutor:
+def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process, since a forked child does not inherit its parent's threads."""
-    return ThreadPoolExecutor(THREADS, f"fomostream-{job}")
+    return ThreadPoolExecutor(THREADS, "fomostream")
 
 
 @cache

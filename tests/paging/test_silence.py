@@ -73,3 +73,39 @@ def test_a_key_that_is_gone_is_forgotten_and_frees_its_place(rng, run):
     out = pd.DataFrame(run(frame.to_csv(index=False), "--key", "pump", "--forget-after", "2h", "--max-keys", 3).rows())
     assert out.status[out.pump == "p3"].value_counts().to_dict() == {"rejected": 70, "warmup": 256, "scored": 224}
     assert set(out.status[out.pump == "p1"][400:]) == {"warmup"}
+
+
+def test_a_key_whose_clock_is_years_ahead_does_not_stop_time_when_it_stops(rng):
+    frame = fleet(rng, 3, 900)
+    ahead, gone = frame.pump == "p0", during(frame, "p0", 500) | during(frame, "p2", 700)
+    frame.loc[ahead, "time"] += pd.Timedelta(days=800)
+    assert silences(frame[~gone]).key.tolist() == [{"pump": "p0"}, {"pump": "p2"}]
+
+
+def test_one_stamp_of_a_slow_key_that_is_hours_ahead_silences_no_other(rng):
+    frame = fleet(rng, 3, 3000)
+    wrong, slow = during(frame, "p2", 2800, 2801), (frame.pump == "p2") & (frame.time.dt.minute % 20 > 0)
+    frame.loc[wrong, "time"] += pd.Timedelta(hours=2)
+    assert silences(frame[~slow], warmup=50, forget_after="1h").empty
+
+
+@pytest.mark.parametrize("step", [1, 60])
+def test_the_hour_that_comes_twice_in_autumn_is_no_silence(rng, step):
+    instants = pd.date_range(end="2025-11-03", periods=1500, freq=f"{step}min", tz="America/Chicago")
+    frame = pd.DataFrame({"time": instants.tz_localize(None).repeat(2), "pump": ["a", "b"] * 1500})
+    assert silences(frame.assign(x=rng.normal(size=3000)), timezone="America/Chicago", warmup=30).empty
+
+
+def test_keys_are_forgotten_though_every_record_is_refused(rng, run):
+    frame = fleet(rng, 3, 900)
+    frame.loc[3 * 400 :, "pump"] += " again"
+    out = pd.DataFrame(run(frame.to_csv(index=False), "--key", "pump", "--forget-after", "1h", "--max-keys", 3).rows())
+    assert 3 * 60 <= (out.status == "rejected").sum() <= 3 * 70
+    assert out.status.iloc[-1] == "warmup"
+
+
+def test_a_key_that_reports_only_on_change_is_not_silent_while_it_is_calm(rng):
+    frame = fleet(rng, 2, 1500).drop(columns="rpm")
+    frame.loc[frame.pump == "p1", "heat"] = 20 + np.cumsum(rng.integers(1, 3, 1500)) % 3 / 10
+    assert silences(frame[~during(frame, "p1", 900, 1200)]).empty
+    assert len(silences(frame[~during(frame, "p0", 900, 1200)])) == 1

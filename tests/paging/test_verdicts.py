@@ -1,6 +1,7 @@
 import json
 import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -83,3 +84,42 @@ def test_records_sent_again_with_a_verdict_are_no_part_of_the_stream(rng, run, s
     rows = run(as_text(again), *site.options, "--feedback-column", "verdict").rows()
     assert sum(row["is_outlier"] == "1" for row in rows[240:300]) <= 3
     assert [line["record"] for line in site.lines() if line["event"] == "opened"] == [1000]
+
+
+@pytest.mark.parametrize("fault", ["dead", "error state", "worsening"])
+def test_a_confirmed_incident_stays_open_whatever_its_kind(rng, run, site, fault):
+    frame = fleet(rng, 1, 4000).assign(state=rng.choice(["run", "rest"], 4000))
+    if fault == "error state":
+        frame.loc[1000:, "state"] = "E42"
+    else:
+        frame.loc[1000:, "heat"] += np.nan if fault == "dead" else np.minimum(8 + np.arange(3000) / 50, 25)
+    run(as_text(frame[:1150]), *site.options)
+    site.verdict(site.lines()[-1]["id"], "fault")
+    before = site.lines()
+    run(as_text(frame[1150:]), *site.options)
+    assert (before[-1]["event"], site.lines()) == ("opened", before)
+
+
+def test_a_verdict_holds_for_a_counter_whose_records_have_left_the_context(rng, run, site):
+    surge = np.isin(np.arange(5000) // 25, [32, 160])
+    frame = fleet(rng, 1, 5000).assign(sent_total=rng.poisson(500 + 700 * surge).cumsum())
+    run(as_text(frame[:3000]), *site.options, "--context-size", 500)
+    site.verdict(next(line["id"] for line in site.lines() if line["first_record"] == 800), "normal")
+    run(as_text(frame[3000:]), *site.options, "--context-size", 500)
+    assert not [line for line in site.lines() if 4000 <= line["record"] < 4030]
+    assert site.lines()[0]["columns"][0]["unit"] == "/s"
+
+
+def test_after_new_normal_the_key_goes_by_its_present_values(rng, run, site):
+    frame = fleet(rng, 1, 2200)
+    frame.loc[1000:, "heat"] += 12
+    frame.loc[2000:, "heat"] += 30
+    run(as_text(frame[:1150]), *site.options)
+    assert site.verdict(site.lines()[-1]["id"], "new-normal").exit_code == 0
+    rows = run(as_text(frame[1150:]), *site.options).rows()
+    assert np.mean([row["is_outlier"] == "1" for row in rows[10:850]]) < 0.03
+    assert [(line["first_record"] // 1000, line["resolution"]) for line in site.lines()] == [
+        (1, None),
+        (1, "new normal"),
+        (2, None),
+    ]

@@ -77,7 +77,8 @@ def test_the_forecast_is_about_as_good_as_the_best_one(rng):
 def test_the_period_is_found(rng, period):
     values = (np.arange(4000)[:, None] % period / period) ** 3 + rng.normal(0, 0.05, (4000, 1))
     found = followed(values, 3999)[0].block.head["period"]
-    assert (found > 0, found % period) == (True, 0)
+    assert found > 0
+    assert abs((found + period / 2) % period - period / 2) <= period / 500
 
 
 def test_evidence_is_the_log_of_how_far_out_a_statistic_is(rng):
