@@ -30,6 +30,7 @@ CALM = 40
 COUNTED, FEWEST_COUNTED, MOST_COUNTED = 64_000.0, 40.0, 128.0
 # A column is getting worse if it has moved away by this many of its long average's tails, and standard errors.
 WORSE_TAILS, WORSE_ERRORS = 1.5, 3.0
+LONGEST_SPAN = 256.0
 _HELD, _ADMITTED, _ADOPTED, _ADOPTING = map(np.int64, list(Status)[1:])
 _FAULT, _CONFIRMED, _ACCEPTED = Like.FAULT.value, Verdict.CONFIRMED.value, Verdict.ACCEPTED.value
 _MEAN, _VARIANCE = Summary.MEAN.value, Summary.VARIANCE.value
@@ -68,6 +69,12 @@ def is_counted(episode: Record, scores: int) -> bool:
 
 
 @inlined
+def latest_span(column: Record) -> float:
+    """The records that a column's summary of the episode averages over."""
+    return clip(column.episode_rows / 4, 1.0, LONGEST_SPAN)
+
+
+@inlined
 def _has_settled(head: Record, columns: np.ndarray, rules: Record, now: float) -> bool:
     """It is judged after each half of `adapt_after`. What has got worse in the last half is no new normal."""
     episode, by_time = head.episode, rules.adapt_seconds > 0 and head.has_clock
@@ -78,7 +85,7 @@ def _has_settled(head: Record, columns: np.ndarray, rules: Record, now: float) -
     for j in range(len(columns)):
         column = columns[j]
         off = np.float64(column.episode[_MEAN, _LEVEL]) - column.centre
-        error = math.sqrt(4 * column.episode[_VARIANCE, _LEVEL] / max(column.episode_rows, 1))
+        error = math.sqrt(column.episode[_VARIANCE, _LEVEL] / latest_span(column))
         least = WORSE_TAILS / column.per_tail[1 if off > 0 else 0, _LEVEL_64] + WORSE_ERRORS * error
         is_worse |= episode.halves > 0 and column.band.is_troubled and abs(off) - column.episode_distance > least
         column.episode_distance = abs(off)

@@ -16,7 +16,7 @@ from fomostream.signals.filters import fit_forecast, learn_forecast
 from fomostream.signals.gaps import note_gap
 from fomostream.signals.matches import find_period, learn_matches
 from fomostream.signals.relations import fit_relations, learn_relations
-from fomostream.stream.admission import NEUTRAL, admit, is_counted
+from fomostream.stream.admission import NEUTRAL, admit, is_counted, latest_span
 from fomostream.stream.conformal import calibrate, fit_tail
 from fomostream.stream.exchange import Like
 from fomostream.stream.score import sense
@@ -137,7 +137,7 @@ def _summarise(
         panes.stretch(pane, statistics, not is_held)
         if head.episode.held:
             column.episode_rows += 1
-            panes.summarise(column.episode, statistics, max(column.episode_rows / 4, 1.0))
+            panes.summarise(column.episode, statistics, latest_span(column))
         if is_held:
             continue
         column.pane_rows += 1

@@ -101,7 +101,7 @@ def test_keys_are_forgotten_though_every_record_is_refused(rng, run):
     frame.loc[3 * 400 :, "pump"] += " again"
     out = pd.DataFrame(run(frame.to_csv(index=False), "--key", "pump", "--forget-after", "1h", "--max-keys", 3).rows())
     assert 3 * 60 <= (out.status == "rejected").sum() <= 3 * 70
-    assert out.status.iloc[-1] == "warmup"
+    assert out.status.iloc[-1] == "scored"
 
 
 def test_a_key_that_reports_only_on_change_is_not_silent_while_it_is_calm(rng):
