@@ -9,7 +9,7 @@ from river import anomaly, base, checks, datasets, preprocessing
 
 import fomostream
 from fomostream import FoMoDetector
-from fomostream.stream.engine import Engine
+from fomostream.stream.single import Single
 from tests.helpers import as_csv, autoregressive
 
 
@@ -64,9 +64,9 @@ def test_scoring_and_explaining_do_not_learn(rng):
 
 
 def test_score_then_learn_costs_one_inference_unless_the_record_changed(rng, monkeypatch):
-    detector, calls, assess = FoMoDetector(), [], Engine.preview
+    detector, calls, assess = FoMoDetector(), [], Single.score
     detector.learn_many(rng.normal(size=(300, 2)))
-    monkeypatch.setattr(Engine, "preview", lambda *given: calls.append(given) or assess(*given))
+    monkeypatch.setattr(Single, "score", lambda *given: calls.append(given) or assess(*given))
     x = {0: 0.1, 1: float("nan")}
     detector.score_one(x)
     detector.learn_one(x)

@@ -9,6 +9,8 @@ from fomostream.schema.roles import NUMERIC, Role
 
 # A category column gets an indicator for each of its commonest values, and one for all the others.
 INDICATORS = 12
+# A category is no news once this many rows have had it, or this share of them.
+FAMILIAR_COUNT, FAMILIAR_SHARE = 5, 0.004
 
 
 class Category(NamedTuple):
@@ -18,6 +20,7 @@ class Category(NamedTuple):
     source: int
     known: np.ndarray  # every value in the context, commonest first, with missing as -inf
     slots: slice
+    familiar: np.ndarray  # those of them that are no news
 
 
 class Features:
@@ -48,20 +51,21 @@ class Features:
         table[:, :d] = np.where(present, numbers, self.fill)
         if len(self.gappy):
             table[:, d : d + len(self.gappy)] = ~present[:, self.gappy]
-        for _, source, known, slots in self.categories:
+        for _, source, known, slots, _ in self.categories:
             row, index = np.nonzero(category_values(rows[:, source])[:, None] == known)
             table[row, slots.start + np.minimum(index, INDICATORS)] = 1
         return table
 
-    def is_novel(self, table: np.ndarray) -> np.ndarray:
-        """Whether each row has a category that the context lacks."""
-        return table[:, len(self.sources) + len(self.gappy) :].sum(axis=1) < len(self.categories)
+    def is_novel(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each row has a category that the context lacks, or has hardly had."""
+        return ~np.all([np.isin(category_values(rows[:, each.source]), each.familiar) for each in self.categories], 0)
 
     def _category(self, name: str, source: int, cells: np.ndarray) -> Category:
         values, counts = np.unique(category_values(cells), return_counts=True)
         known = values[np.argsort(-counts, kind="stable")]
         start, self.width = self.width, self.width + min(len(known), INDICATORS + 1)
-        return Category(name, source, known, slice(start, self.width))
+        familiar = values[counts >= min(FAMILIAR_COUNT, FAMILIAR_SHARE * len(cells))]
+        return Category(name, source, known, slice(start, self.width), familiar)
 
 
 def category_values(cells: np.ndarray) -> np.ndarray:

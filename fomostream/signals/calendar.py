@@ -31,6 +31,8 @@ WEEKLY_DOUBT = 0.05
 PROVED, DISPROVED, FEWEST_TRIALS = 0.6, 0.4, 200
 # What it expects of fewer than this share of the context, on either side, is not common.
 RARE = 0.1
+# The context has learned values less what was rare then. So what is common moves by this share a pane at most.
+CREEP = 0.05
 # A sample of one inlier in this many spans a full context.
 SAMPLE_EVERY = 10
 # A time's spread is known from a few days only, so a wide one gets more than its share of room: this power of it.
@@ -160,9 +162,14 @@ def judge(calendar: Record, spread: float) -> None:
     if calendar.is_proved and size:
         calendar.stage = max(calendar.stage, 1 + (calendar.weekly_gain > calendar.loss / 2))
         rank = int(RARE * size) + 1
-        calendar.common_low = highest(calendar.sampled_values, size, size + 1 - rank)
-        calendar.common_high = highest(calendar.sampled_values, size, rank)
-        calendar.common_spread = highest(calendar.sampled_spreads, size, rank) + 0.002 * spread
+        low = np.float64(highest(calendar.sampled_values, size, size + 1 - rank))
+        high = np.float64(highest(calendar.sampled_values, size, rank))
+        common_spread = highest(calendar.sampled_spreads, size, rank) + 0.002 * spread
+        if calendar.common_spread:
+            low = clip(low, calendar.common_low - CREEP * spread, calendar.common_low + CREEP * spread)
+            high = clip(high, calendar.common_high - CREEP * spread, calendar.common_high + CREEP * spread)
+            common_spread = calendar.common_spread * clip(common_spread / calendar.common_spread, 1 - CREEP, 1 + CREEP)
+        calendar.common_low, calendar.common_high, calendar.common_spread = min(low, high), high, common_spread
 
 
 @step

@@ -62,13 +62,13 @@ class BatchRun:
 
     def run(self, turns: list[Turn]) -> None:
         """Each record is scored, then learned, and then its verdict is taken if it has one."""
-        most, strangers = rows_per_pass(len(self.records.names)), cache(self._strangers)
+        strangers = cache(self._strangers)
         self._review([key for key, _ in turns if key.is_stale])
         while turns:
             cohorts, taken = defaultdict[Schema, list[Turn]](list), dict[Key, int]()
             for key, rows in turns:
                 # The step stops at a review by itself. This saves a table from hinting at rows beyond it.
-                count = min(most, key.until_review) if key.table else most
+                count = min(len(rows), key.until_review) if key.table else len(rows)
                 if self.verdicts is not None and not (count := _before(self.verdicts[rows[:count]] != UNKNOWN)):
                     taken[key] = self._take_judged(key, rows[:1])
                     continue
@@ -78,8 +78,8 @@ class BatchRun:
                     if (marked := strangers(key.schema)) is not None:
                         count = 1 + _before(marked[rows[1:count]])
                 cohorts[key.schema].append((key, rows[:count]))
-            for cohort in cohorts.values():
-                for some in _in_passes(cohort, most):
+            for schema, cohort in cohorts.items():
+                for some in _in_passes(cohort, rows_per_pass(max(len(schema.names), len(self.records.names)))):
                     taken |= self._take(some, Do.BOTH, self.suspects)
             self._review([key for key in taken if key.is_due])
             turns = [(key, rows[taken[key] :]) for key, rows in turns if taken[key] < len(rows)]
@@ -160,8 +160,9 @@ def _before(marked: np.ndarray) -> int:
 
 
 def _in_passes(turns: list[Turn], most: int) -> Iterator[list[Turn]]:
-    """Of at most that many rows, which no one turn has more than."""
+    """Of at most that many rows. A turn that has more is cut short."""
     start = total = 0
+    turns = [turn if len(turn[1]) <= most else (turn[0], turn[1][:most]) for turn in turns]
     for index, (_, rows) in enumerate(turns):
         if (total := total + len(rows)) > most:
             yield turns[start:index]

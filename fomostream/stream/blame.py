@@ -30,17 +30,20 @@ _SYMPTOMS = np.array(
         (S.ANALOGUE_MISS_8, Symptom.PATTERN, Symptom.PATTERN),
     ]
 )
-_RELATION, _VALUE, _SLIGHT = np.int64(S.RELATION_ERROR), Symptom.VALUE.value, Symptom.SLIGHT.value
+_LEVEL, _RELATION = np.int64(S.LEVEL), np.int64(S.RELATION_ERROR)
+_VALUE, _SLIGHT = Symptom.VALUE.value, Symptom.SLIGHT.value
 
 
 @step
 def report(head: Record, columns: np.ndarray, cells: np.ndarray, rules: Record, reports: np.ndarray) -> None:
-    # One bad column makes those that depend on it look wrong too, but less so. So only the worst relation counts.
-    worst, broken = 0, 0.0
+    # One bad column makes those that depend on it look wrong too. So only one relation counts: the worst, where a
+    # column that is out of its own range is the more suspect.
+    worst, broken, suspicion = 0, 0.0, 0.0
     for j in range(len(columns)):
         out = abs(_tails_out(columns[j], cells[j], _RELATION))
-        if out > broken and not cells[j].is_missing:
-            worst, broken = j, out
+        own = out * max(abs(_tails_out(columns[j], cells[j], _LEVEL)), 1.0)
+        if own > suspicion and not cells[j].is_missing:
+            worst, broken, suspicion = j, out, own
     for j in range(len(columns)):
         column, cell, told = columns[j], cells[j], reports[j]
         most, is_plain, told.symptom = broken if j == worst else 0.0, False, _VALUE

@@ -97,10 +97,9 @@ def _add_table(table: Table, rows: np.ndarray, amounts: np.ndarray, expected: np
 def _blame_category(
     category: Category, rows: np.ndarray, blame: np.ndarray, wanted: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    _, source, known, slots = category
+    _, source, known, slots, familiar = category
     matches = category_values(rows[:, source])[:, None] == known
     # A category is only blamed for not being something else, so expect the likeliest other value.
     expected = known[np.where(matches[:, : slots.stop - slots.start], -np.inf, wanted[:, slots]).argmax(axis=1)]
-    return blame[:, slots].sum(axis=1) + NOVEL_BLAME * ~matches.any(axis=1), np.where(
-        expected == -np.inf, np.nan, expected
-    )
+    is_novel = ~np.isin(category_values(rows[:, source]), familiar)
+    return blame[:, slots].sum(axis=1) + NOVEL_BLAME * is_novel, np.where(expected == -np.inf, np.nan, expected)

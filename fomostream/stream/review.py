@@ -166,9 +166,9 @@ def _take_calendar(column: np.void, old: np.void) -> None:
     calendar["days"], days, samples = had["days"], had["days"] > 0, slice(had["samples"])
     for name in ("is_proved", "stage", "first_slot", "slot", "count", "trials", "samples"):
         calendar[name] = had[name]
-    for name in ("mean", "mean_expected", "common_low", "common_high"):
+    for name in ("mean", "mean_expected"):
         calendar[name] = had[name] * factor + shift
-    for name in ("mean_error", "swing", "common_spread"):
+    for name in ("mean_error", "swing"):
         calendar[name] = had[name] * factor
     for name in ("variance", "loss", "gain", "weekly_gain"):
         calendar[name] = had[name] * factor**2

@@ -12,7 +12,7 @@ from fomostream.gpu.dispatch import table_logits
 from fomostream.model.kernels.copies import resent
 from fomostream.model.scorer import Model, Scorer
 from fomostream.schema.cells import LARGEST, unfolded
-from fomostream.schema.features import Features, category_values
+from fomostream.schema.features import FAMILIAR_COUNT, Features, category_values
 from fomostream.schema.roles import Role
 from fomostream.schema.schema import Schema, Tables
 from fomostream.settings import Settings
@@ -35,12 +35,13 @@ def needs_table(schema: Schema, verdicts: Verdicts) -> bool:
 
 
 def table_rows(schema: Schema, context: np.ndarray, settings: Settings) -> np.ndarray:
-    """Of a context in the schema's used columns. A sample has each category, however rare."""
+    """Of a context in the schema's used columns. A sample has the first few rows of each category, however rare."""
     if settings.temporal == "off":
         return context
     chosen = [evenly(len(context), SAMPLED_ROWS[schema.tables])]
     for cells in context.T[[role is Role.CATEGORY for role in schema.used.values()]]:
-        chosen.append(np.unique(category_values(cells), return_index=True)[1])
+        order = np.argsort(values := category_values(cells), kind="stable")
+        chosen.append(order[np.arange(len(order)) - values[order].searchsorted(values[order]) < FAMILIAR_COUNT])
     return context[np.unique(np.concatenate(chosen))]
 
 
@@ -61,7 +62,7 @@ class Table:
         rows = self.in_units(rows)
         table = self.table(rows)
         if self.features.categories:
-            hints["is_novel"] = self.features.is_novel(table)
+            hints["is_novel"] = self.features.is_novel(rows)
         if self.scorer:
             hints["has_table"], hints["table_logit"] = True, table_logits(self.scorer, table) + self._shift
         if feedback := self.feedback:
