@@ -6,8 +6,7 @@ from numpy.random import Generator
 from pretrain.priors.draws import log_integer, log_uniform
 from pretrain.priors.series import coloured
 
-SHAPES: tuple[str, ...] = ("shift", "shift", "faint shift", "ramp", "noise", "faint noise", "stuck", "outage")
-SHAPES += ("gain", "pace", "replay", "scale")
+SHAPES = ("shift", "shift", "faint shift", "ramp", "noise", "stuck", "outage", "gain", "pace", "replay", "scale")
 
 
 def faulty(rng: Generator, x: np.ndarray, at: int, length: int) -> np.ndarray:
@@ -28,8 +27,6 @@ def faulty(rng: Generator, x: np.ndarray, at: int, length: int) -> np.ndarray:
             )
         case "noise":
             return old + 0.6 * size * rng.choice([rng.normal(size=length), np.abs(coloured(rng, length, 4))])
-        case "faint noise":
-            return old + local * rng.uniform(1.5, 4) * rng.normal(size=length)
         case "stuck":
             return np.full(length, before[-1])
         case "outage":
