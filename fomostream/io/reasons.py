@@ -67,6 +67,14 @@ def _text(cause: Cause) -> str:
     return f"{column}={seen} (expected {show(rounded(expected, value))}{unit}{when}{REMARKS[symptom]})"
 
 
+def readable(cause: Cause) -> Cause:
+    """With no more digits than a person needs: six of a cell, or as many as show the difference."""
+    value, short = cause.value, rounded(cause.value, cause.expected)
+    if not (isinstance(value, str) or UNITS[cause.measure]):
+        short = min(float(f"{value:.6g}"), float(short), key=lambda each: abs(each - value))
+    return cause._replace(value=short, expected=rounded(cause.expected, value))
+
+
 def rounded(expected: float | str, value: float | str) -> float | str:
     """To enough digits to show the difference, even on top of a large offset."""
     if isinstance(expected, str):
