@@ -70,6 +70,7 @@ def load_config(context: click.Context, parameter: click.Parameter, path: Path |
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise click.BadParameter(f"{path} is not TOML: {error}") from None
+    context.meta["config"] = path
     values = {name.replace("-", "_"): value for name, value in tables.items()}
     for server in SERVERS:
         if isinstance(values.get(server), dict):

@@ -62,17 +62,22 @@ paging = _together(
     _SETTINGS["timezone"],
     _SETTINGS["date_order"],
 )
-scoring = _together(
+shaping = _together(
     *(each for name, each in _SETTINGS.items() if name not in ("time", "timezone", "date_order")),
     paging,
-    option("--incidents", type=NEW_FILE, help="Append a JSON line here when an incident opens or closes."),
-    option("--updates", is_flag=True, help="Also write a line when an open incident gets worse."),
     option("--columns", metavar="A,B", callback=names, help="Score only these columns."),
-    option("--bands", metavar="A,B", callback=names, help="Add A_expected, A_low and A_high to each record."),
     option("--ignore", metavar="A,B", callback=names, help="Pass these columns through unscored."),
     option(
         "--counters", metavar="A,B", callback=names, help="Totals to score by their rate, or none. [default: found]"
     ),
+    option("--feedback-column", metavar="COLUMN", help="Verdicts to learn from: 1 outlier, 0 normal, or empty."),
+    option("--context", type=FILE, help="Known-good records to start from, in place of a warm-up."),
+)
+scoring = _together(
+    shaping,
+    option("--incidents", type=NEW_FILE, help="Append a JSON line here when an incident opens or closes."),
+    option("--updates", is_flag=True, help="Also write a line when an open incident gets worse."),
+    option("--bands", metavar="A,B", callback=names, help="Add A_expected, A_low and A_high to each record."),
     option(
         "--key",
         metavar="A,B",
@@ -82,8 +87,6 @@ scoring = _together(
         help="Give each value of these columns its own context.",
     ),
     option("--max-keys", type=click.IntRange(1), default=Routing.max_keys, help="Reject records of further keys."),
-    option("--feedback-column", metavar="COLUMN", help="Verdicts to learn from: 1 outlier, 0 normal, or empty."),
-    option("--context", type=FILE, help="Known-good records to start from, in place of a warm-up."),
     option("--delimiter", metavar="CHAR", callback=_delimiter, help="Of CSV, if it cannot be told from the input."),
     option("--decimal", type=click.Choice([".", ","]), help="Of CSV, if it cannot be told from the input."),
     option("--header/--no-header", default=None, help="Of CSV, if it cannot be told from the input."),
@@ -109,7 +112,7 @@ def settings_of(options: dict[str, Any]) -> Settings:
 def csv_options_of(options: dict[str, Any]) -> "CsvOptions":
     from fomostream.io.csv_layout import CsvOptions
 
-    return CsvOptions(options["delimiter"], options["decimal"], options["header"])
+    return CsvOptions(options.get("delimiter"), options.get("decimal"), options.get("header"))
 
 
 def streams_of(options: dict[str, Any], settings: Settings) -> Callable[[], "Streams"]:
@@ -140,6 +143,17 @@ def cluster_of(options: dict[str, Any]) -> "Cluster":
         client_options("kafka", CLIENT_OPTIONS),
         registry=endpoint_of("the schema registry", "schema_registry", options),
     )
+
+
+def verdict_arguments(options: dict[str, Any]) -> list[str]:
+    """What `fomostream verdict` needs to reach the run of these options, from any folder."""
+    if not options["topic"]:
+        return ["--state", str(options["state"].absolute())] if options["state"] else []
+    given = {name: options[name] for name in ("topic", "bootstrap_servers", "group", "incident_topic")}
+    # The file matters only if it says how to log in.
+    if (meta := click.get_current_context().meta).get("kafka"):
+        given["config"] = meta["config"].absolute()
+    return [word for name, value in given.items() if value for word in ("--" + name.replace("_", "-"), str(value))]
 
 
 def endpoint_of(name: str, flag: str, options: dict[str, Any]) -> "Endpoint | None":
