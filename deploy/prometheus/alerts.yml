@@ -3,26 +3,39 @@ groups:
   - name: fomostream
     rules:
       - alert: FomostreamIncident
-        # Without the instance, so that an incident that moves to another worker stays one alert.
-        expr: max by (job, id, kind, key, column) (fomostream_incident_open{kind="outlier"})
-        labels:
-          severity: critical
+        # Its value is the column's, and its severity the incident's. It has only labels that outlast a restart or a
+        # move to another worker, so that it stays one alert.
+        expr: |
+          max by (job, id, kind, key, severity) (fomostream_incident_value{kind="outlier"})
+            * on (job, id) group_left (column) max by (job, id, column) (fomostream_incident_open)
         annotations:
-          summary: "{{ or $labels.key $labels.job }}: {{ or $labels.column \"a record\" }} is out of line."
-          runbook: "The incident's lines give the values. If all is well, run: fomostream verdict {{ $labels.id }} normal"
+          summary: |-
+            {{ $own := printf "{job=%q,id=%q}" $labels.job $labels.id -}}
+            {{ $seen := print "fomostream_incident_value" $own | query | first -}}
+            {{ $usual := print "fomostream_incident_expected" $own | query | first -}}
+            {{ define "cell" }}{{ if .Labels.text }}{{ .Labels.text }}
+              {{- else if eq .Value .Value }}{{ printf "%.15g" .Value }}{{ .Labels.unit }}{{ else }}no value{{ end }}{{ end -}}
+            {{ or $labels.key $labels.job }}:
+            {{- if $seen.Labels.column }} {{ if $seen.Labels.unit }}the rate of {{ end }}{{ $seen.Labels.column }} is {{ $seen.Labels.direction }}:
+              {{- " " }}{{ template "cell" $seen }}, expected {{ template "cell" $usual }}.
+            {{- else }} its records are unusual, though no one column stands out.{{ end }}
+            {{- range print "max(fomostream_incident_start_timestamp_seconds" $own ") > 0" | query }} Since {{ humanizeTimestamp .Value }}.{{ end }}
+            {{- " " }}Incident {{ $labels.id }}.
+          graph: |-
+            {{ $externalURL }}{{ printf "{__name__=~'fomostream_incident_value|fomostream_incident_expected',id=%q}" $labels.id | graphLink }}
+          runbook: |-
+            {{ with printf "fomostream_verdict_info{job=%q}" $labels.job | query -}}
+            If all is well, run: fomostream verdict {{ $labels.id }} normal {{ . | first | label "arguments" }}
+            {{- else }}The incident's lines say more. This run has no --state, so it takes no verdicts.{{ end }}
 
       - alert: FomostreamKeySilent
-        expr: max by (job, id, kind, key) (fomostream_incident_open{kind="silent"})
-        labels:
-          severity: critical
+        expr: max by (job, id, kind, key, severity) (fomostream_incident_start_timestamp_seconds{kind="silent"})
         annotations:
-          summary: "{{ or $labels.key $labels.job }} has missed many of its usual records."
+          summary: "{{ or $labels.key $labels.job }} has missed many of its usual records since {{ humanizeTimestamp $value }}. Incident {{ $labels.id }}."
           runbook: Check the device and its link. If keys are retired now and then, set --forget-after.
 
       - alert: FomostreamIncidentsOverCap
-        expr: sum by (job) (fomostream_incidents_over_cap) > 0
-        labels:
-          severity: critical
+        expr: sum by (job, severity) (fomostream_unlisted_incidents) > 0
         annotations:
           summary: "{{ $labels.job }} has {{ $value }} more open incidents than have alerts of their own."
           runbook: So many at once have a common cause. The incident topic or file lists them all.

@@ -6,13 +6,27 @@ tests:
 - name: an incident that one scrape saw fires once, though two workers show it
   interval: 1m
   input_series:
-  - series: fomostream_incident_open{job="fomostream",instance="a",id="p0-1",kind="outlier",key="p17",column="heat"}
+  - series: fomostream_incident_open{job="fomostream",id="p0-1",kind="outlier",key="p17",instance="a",column="heat"}
     values: _ 1 stale
-  - series: fomostream_incident_open{job="fomostream",instance="b",id="p0-1",kind="outlier",key="p17",column="heat"}
+  - series: fomostream_incident_value{job="fomostream",id="p0-1",kind="outlier",key="p17",instance="a",column="heat",severity="critical",direction="up"}
+    values: _ 71.5 stale
+  - series: fomostream_incident_expected{job="fomostream",id="p0-1",kind="outlier",key="p17",instance="a",column="heat",severity="critical",direction="up"}
+    values: _ 55.1 stale
+  - series: fomostream_incident_start_timestamp_seconds{job="fomostream",id="p0-1",kind="outlier",key="p17",instance="a",column="heat",severity="critical",direction="up"}
+    values: _ 1738540800 stale
+  - series: fomostream_incident_open{job="fomostream",id="p0-1",kind="outlier",key="p17",instance="b",column="heat"}
     values: _ 1 stale
-  - series: fomostream_incident_open{job="fomostream",id="p0-2",kind="silent"}
-    values: _ 1 stale
-  - series: fomostream_incidents_over_cap{job="fomostream"}
+  - series: fomostream_incident_value{job="fomostream",id="p0-1",kind="outlier",key="p17",instance="b",column="heat",severity="critical",direction="up"}
+    values: _ 71.5 stale
+  - series: fomostream_incident_expected{job="fomostream",id="p0-1",kind="outlier",key="p17",instance="b",column="heat",severity="critical",direction="up"}
+    values: _ 55.1 stale
+  - series: fomostream_incident_start_timestamp_seconds{job="fomostream",id="p0-1",kind="outlier",key="p17",instance="b",column="heat",severity="critical",direction="up"}
+    values: _ 1738540800 stale
+  - series: fomostream_verdict_info{job="fomostream",arguments="--topic sensors"}
+    values: 1 1 1
+  - series: fomostream_incident_start_timestamp_seconds{job="fomostream",id="p0-2",kind="silent",severity="critical"}
+    values: _ 1738540800 stale
+  - series: fomostream_unlisted_incidents{job="fomostream",severity="critical"}
     values: 0 3 0
   alert_rule_test:
   - eval_time: 1m
@@ -20,8 +34,9 @@ tests:
     exp_alerts:
     - exp_labels: {job: fomostream, severity: critical, id: p0-1, kind: outlier, key: p17, column: heat}
       exp_annotations:
-        summary: "p17: heat is out of line."
-        runbook: "The incident's lines give the values. If all is well, run: fomostream verdict p0-1 normal"
+        summary: "p17: heat is up: 71.5, expected 55.1. Since 2025-02-03 00:00:00 +0000 UTC. Incident p0-1."
+        graph: /graph?g0.expr=%7B__name__%3D~%27fomostream_incident_value%7Cfomostream_incident_expected%27%2Cid%3D%22p0-1%22%7D&g0.tab=0
+        runbook: "If all is well, run: fomostream verdict p0-1 normal --topic sensors"
   - eval_time: 2m
     alertname: FomostreamIncident
   - eval_time: 1m
@@ -29,7 +44,7 @@ tests:
     exp_alerts:
     - exp_labels: {job: fomostream, severity: critical, id: p0-2, kind: silent}
       exp_annotations:
-        summary: fomostream has missed many of its usual records.
+        summary: fomostream has missed many of its usual records since 2025-02-03 00:00:00 +0000 UTC. Incident p0-2.
         runbook: Check the device and its link. If keys are retired now and then, set --forget-after.
   - eval_time: 1m
     alertname: FomostreamIncidentsOverCap
@@ -38,6 +53,57 @@ tests:
       exp_annotations:
         summary: fomostream has 3 more open incidents than have alerts of their own.
         runbook: So many at once have a common cause. The incident topic or file lists them all.
+- name: a rate, text, a missing cell and no column are put in words, with no clock and no state
+  interval: 1m
+  input_series:
+  - series: fomostream_incident_open{job="fomostream",id="i1",kind="outlier",column="sent"}
+    values: '1'
+  - series: fomostream_incident_value{job="fomostream",id="i1",kind="outlier",column="sent",severity="warning",direction="down",unit="/s"}
+    values: '0'
+  - series: fomostream_incident_expected{job="fomostream",id="i1",kind="outlier",column="sent",severity="warning",direction="down",unit="/s"}
+    values: '1250000'
+  - series: fomostream_incident_open{job="fomostream",id="i2",kind="outlier",column="mode"}
+    values: '1'
+  - series: fomostream_incident_value{job="fomostream",id="i2",kind="outlier",column="mode",severity="warning",direction="unusual",text="error"}
+    values: 'NaN'
+  - series: fomostream_incident_expected{job="fomostream",id="i2",kind="outlier",column="mode",severity="warning",direction="unusual",text="ok"}
+    values: 'NaN'
+  - series: fomostream_incident_open{job="fomostream",id="i3",kind="outlier",column="heat"}
+    values: '1'
+  - series: fomostream_incident_value{job="fomostream",id="i3",kind="outlier",column="heat",severity="warning",direction="missing"}
+    values: 'NaN'
+  - series: fomostream_incident_expected{job="fomostream",id="i3",kind="outlier",column="heat",severity="warning",direction="missing"}
+    values: '55'
+  - series: fomostream_incident_open{job="fomostream",id="i4",kind="outlier"}
+    values: '1'
+  - series: fomostream_incident_value{job="fomostream",id="i4",kind="outlier",severity="warning"}
+    values: 'NaN'
+  - series: fomostream_incident_expected{job="fomostream",id="i4",kind="outlier",severity="warning"}
+    values: 'NaN'
+  alert_rule_test:
+  - eval_time: 0m
+    alertname: FomostreamIncident
+    exp_alerts:
+    - exp_labels: {job: fomostream, severity: warning, id: i1, kind: outlier, column: sent}
+      exp_annotations:
+        summary: "fomostream: the rate of sent is down: 0/s, expected 1250000/s. Incident i1."
+        graph: /graph?g0.expr=%7B__name__%3D~%27fomostream_incident_value%7Cfomostream_incident_expected%27%2Cid%3D%22i1%22%7D&g0.tab=0
+        runbook: The incident's lines say more. This run has no --state, so it takes no verdicts.
+    - exp_labels: {job: fomostream, severity: warning, id: i2, kind: outlier, column: mode}
+      exp_annotations:
+        summary: "fomostream: mode is unusual: error, expected ok. Incident i2."
+        graph: /graph?g0.expr=%7B__name__%3D~%27fomostream_incident_value%7Cfomostream_incident_expected%27%2Cid%3D%22i2%22%7D&g0.tab=0
+        runbook: The incident's lines say more. This run has no --state, so it takes no verdicts.
+    - exp_labels: {job: fomostream, severity: warning, id: i3, kind: outlier, column: heat}
+      exp_annotations:
+        summary: "fomostream: heat is missing: no value, expected 55. Incident i3."
+        graph: /graph?g0.expr=%7B__name__%3D~%27fomostream_incident_value%7Cfomostream_incident_expected%27%2Cid%3D%22i3%22%7D&g0.tab=0
+        runbook: The incident's lines say more. This run has no --state, so it takes no verdicts.
+    - exp_labels: {job: fomostream, severity: warning, id: i4, kind: outlier}
+      exp_annotations:
+        summary: "fomostream: its records are unusual, though no one column stands out. Incident i4."
+        graph: /graph?g0.expr=%7B__name__%3D~%27fomostream_incident_value%7Cfomostream_incident_expected%27%2Cid%3D%22i4%22%7D&g0.tab=0
+        runbook: The incident's lines say more. This run has no --state, so it takes no verdicts.
 - name: flags at alpha are quiet, and a burst fires
   interval: 1m
   input_series:

@@ -50,7 +50,7 @@ def run(file: str, **options: Any) -> None:
     from fomostream.io.incident_lines import incident_file
     from fomostream.io.tally import Tally
 
-    tally = Tally()
+    tally = Tally(verdict_arguments=shared.verdict_arguments(options))
     if options["metrics_port"]:
         from fomostream.io.metrics import serve_metrics
 

@@ -20,11 +20,10 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from fomostream.errors import InputError
+from fomostream.io.alert_metrics import alert_metrics
 from fomostream.io.tally import Histogram, Tally
 from fomostream.model.scorer import load_model
 from fomostream.settings import Settings
-
-INCIDENT_LABELS, LONGEST_LABEL = ["id", "kind", "key", "column"], 200
 
 
 class TallyCollector(Collector):
@@ -72,12 +71,7 @@ class TallyCollector(Collector):
         for kind, count in self.tally.incidents.items():
             opened.add_metric([kind.value], count)
         yield opened
-        shown, over = self.tally.alerts.scrape()
-        gauge = GaugeMetricFamily("fomostream_incident_open", "1 for each open incident.", labels=INCIDENT_LABELS)
-        for each in shown:
-            gauge.add_metric([each.id, each.kind.value, _label(each.key), _label(each.first_column)], 1)
-        yield gauge
-        yield GaugeMetricFamily("fomostream_incidents_over_cap", "Open incidents that have no series.", over)
+        yield from alert_metrics(self.tally.alerts, self.tally.verdict_arguments)
 
 
 class _QuietHandler(WSGIRequestHandler):
@@ -116,11 +110,6 @@ def serve_metrics(tally: Tally, settings: Settings, host: str, port: int) -> Non
     except OSError as error:
         raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, daemon=True).start()
-
-
-def _label(text: str) -> str:
-    """One byte that is not UTF-8 would fail the whole scrape."""
-    return text[:LONGEST_LABEL].encode(errors="backslashreplace").decode()
 
 
 def _histogram(name: str, text: str, histogram: Histogram) -> Metric:

@@ -39,6 +39,8 @@ class Tally:
     # Those that have opened.
     incidents: dict[Kind, int] = field(default_factory=lambda: dict.fromkeys(Kind, 0))
     alerts: Alerts = field(default_factory=Alerts)
+    # What `fomostream verdict` needs to reach this run.
+    verdict_arguments: list[str] = field(default_factory=list)
     scores: Histogram = field(default_factory=lambda: Histogram(0.1, 0.25, 0.5, 1, 2, 3, 5, 8, 12, 20))
     latency: Histogram = field(default_factory=lambda: Histogram(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5))
     last_record_time: float = 0.0
