@@ -137,8 +137,87 @@ def test_all_that_run_writes_is_read(rng, run, report, save):
     frame.loc[[0, 400, 401], "time"] = ["2999-01-01 00:00:00", None, "soon"]
     frame.loc[800:, "total"] = frame.total[800]
     page = report(run(save(frame) + '1,"a stray quote\n\x00\n,,,,,,,,,,,,\n').out)
-    assert "heat=1e+100" in page
+    assert "heat=1e+308" in page
     assert "total, as a rate" in page
+
+
+def listed(page):
+    """Each incident's severity and outcome."""
+    rows = re.findall(r'(?s)<code>(\w+)</code></th><th.*?>(\w+)</th>.*?<td class="left">([a-z ]+)</td><td', page)
+    return {id: (severity, outcome) for id, severity, outcome in rows}
+
+
+def last_lines(path):
+    lines = map(json.loads, path.read_text().splitlines())
+    return {line["id"]: (line["severity"], line["resolution"] or "still open") for line in lines}
+
+
+@pytest.fixture
+def eventful(rng):
+    """A blip, a fault that is overtaken by another, a counter that stops for good, and a category's fault."""
+    frame = fleet(rng, 4, 1000).assign(mode="ok")
+    frame["sent"] = pd.Series(rng.poisson(6000, len(frame))).groupby(frame.pump).cumsum()
+    frame.loc[during(frame, "p0", 400, 401), "heat"] += 200
+    frame.loc[during(frame, "p1", 400, 550), "heat"] += 15
+    frame.loc[during(frame, "p1", 480, 520), "rpm"] -= 900
+    stopped = during(frame, "p2", 400)
+    frame.loc[stopped, "sent"] = frame.sent[stopped].iloc[0]
+    frame.loc[during(frame, "p3", 400, 450), "mode"] = "error"
+    return frame.astype({"time": str})
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda table: table.to_csv(sep=";", decimal=",", index=False) + "a malformed row\n",
+        lambda table: table.to_json(orient="records", lines=True),
+    ],
+    ids=["European csv", "json lines"],
+)
+def test_the_report_has_the_ids_severities_and_resolutions_of_the_lines(
+    run, report, eventful, tmp_path, save, monkeypatch
+):
+    monkeypatch.setattr("fomostream.report.scored.CHUNK_CELLS", 10_000)
+    options, lines = ["--adapt-after", "300", "--close-after", "15m"], tmp_path / "lines"
+    page = report(run(save(eventful), "--key", "pump", "--updates", "--incidents", lines, *options).out, *options)
+    assert listed(page) == last_lines(lines)
+    assert {"ended", "superseded", "new normal"} <= {outcome for _, outcome in listed(page).values()}
+    assert [*dict.fromkeys(severity for severity, _ in listed(page).values())] == ["critical", "warning"]
+    assert "sent=0/s (expected " in page
+    assert "estimated" not in page
+
+
+def test_incidents_are_called_estimates_where_the_scores_cannot_be_had_again(run, report, table):
+    scored = run(table.to_csv(index=False), "--warmup", "100").out
+    assert "estimated" not in report(scored, "--warmup", "100")
+    assert "These incidents are estimated" in (page := report(scored))
+    assert cells(page)[1] == "2024-01-01 16:40:00"
+    assert re.search(r"=3\d\.\d{1,4} \(expected [12]\d(\.\d)?[,)]", cells(page)[5])
+
+
+def test_an_incident_with_no_column_to_blame_is_still_explained(report):
+    rows = "1,scored,0.1,0.5,0,\n" * 50 + "1,scored,30,1e-9,1,\n" * 5
+    assert "no one column stands out" in cells(report(f"a,status,score,p_value,is_outlier,reason\n{rows}".encode()))[5]
+
+
+def test_a_backtest_writes_and_lists_the_lines_of_a_run_with_its_flags(run, eventful, tmp_path):
+    options = ["--key", "pump", "--updates", "--close-after", "7", "--adapt-after", "300"]
+    run(eventful.to_csv(index=False), *options, "--incidents", ran := tmp_path / "ran")
+    outputs = ["--incidents", str(tried := tmp_path / "tried"), "-o", str(page := tmp_path / "page.html")]
+    said = (
+        CliRunner()
+        .invoke(main, ["backtest", str(tmp_path / "input"), *options, *outputs], catch_exceptions=False)
+        .stdout
+    )
+    assert tried.read_text() == ran.read_text()
+    assert '"updated"' in tried.read_text()
+    assert listed(page.read_text()) == last_lines(ran)
+    for id, (severity, outcome) in last_lines(ran).items():
+        assert re.search(rf"(?m)^{id}  {severity}  .*  {outcome}$", said)
+    blip = next(line for line in map(json.loads, ran.read_text().splitlines()[::-1]) if line["first_record"] == 1600)
+    assert blip["record"] - blip["last_record"] == 4 * 7
+    keen, usual, strict = map(int, re.search(r"in all(.*)", said)[1].split())
+    assert keen > usual >= strict > 0
 
 
 def test_memory_does_not_grow_with_the_file(monkeypatch, rng, report):

@@ -31,7 +31,7 @@ def backtest(file: str | None, page: Path, **options: Any) -> None:
 
     from fomostream.io.incident_lines import incident_file
     from fomostream.report.backtest import Backtest
-    from fomostream.report.page import Section, write_report
+    from fomostream.report.page import Section, as_text, write_report
 
     with tempfile.TemporaryDirectory() as folder, incident_file(options["incidents"], options["key"]) as deliver:
         trial = Backtest(streams, deliver)
@@ -42,5 +42,7 @@ def backtest(file: str | None, page: Path, **options: Any) -> None:
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         for first, *cells in table:
             click.echo("   ".join([first.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+        if worst := as_text(survey):
+            click.echo("\n".join(["", f"The worst {len(worst)}, at the middle sensitivity:", *worst]))
         write_report(page, options["query"] or Path(file).name, [Section("", survey, table=table)])
     log.info(f"wrote {page}")

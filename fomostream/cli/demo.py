@@ -44,13 +44,13 @@ def _tried(title: str, note: str, file: Path, routing: Routing, warmup: int, fol
     from fomostream.keyed import Streams
     from fomostream.preload import share_compilation
     from fomostream.report.backtest import Backtest
-    from fomostream.report.page import Section, describe
+    from fomostream.report.page import Section, as_text
 
     share_compilation()
     click.echo(f"\n{title}\n{click.wrap_text(note, 100)}\n")
     backtest = Backtest(Streams(Settings(warmup=warmup), routing, quiet=True))
     with file.open("rb") as source:
         survey = backtest.run(TextSource(source, CsvOptions()), Path(folder, f"{file.stem}.scored"))
-    for told in (describe(survey, incident) for incident in survey.incidents):
-        click.echo("  " + "  ".join(filter(None, [told["start"], told["key"], told["what"]])))
+    for line in as_text(survey):
+        click.echo(f"  {line}")
     return Section(title, survey, note, backtest.table(survey) if routing.labels else ())

@@ -1,5 +1,6 @@
 """`fomostream report`."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +17,23 @@ from fomostream.cli import options as shared
     metavar="VALUE|COLUMN|COLUMN=VALUE",
     help="Draw one device, or name the run's key column where its warm-ups do not show it.",
 )
-@shared.paging
+@shared.shaping
 def report(scored_file: Path, page: Path, key: str | None, **options: Any) -> None:
     """Draw the incidents in the output of `run` as one page that needs no network."""
     shared.refuse_to_overwrite(scored_file, page)
     settings = shared.settings_of(options)
 
     from fomostream.report.keys import choose_key
-    from fomostream.report.page import Section, write_report
+    from fomostream.report.page import ESTIMATED, Section, write_report
     from fomostream.report.survey import Survey
     from fomostream.report.unpacking import unpacked
 
     with unpacked(scored_file) as text:
-        survey = Survey(text, settings, *choose_key(text, key), known=None)
-        write_report(page, scored_file.name, [Section("", survey)])
+        column, only = choose_key(text, key)
+        streams = shared.streams_of(options | {"key": column, "max_keys": sys.maxsize}, settings)()
+        streams.quiet = True
+        survey = Survey(text, settings, column, only, streams)
+        write_report(page, scored_file.name, [Section("", survey, ESTIMATED * survey.is_estimated)])
+    if survey.is_estimated:
+        click.echo(f"fomostream: {ESTIMATED}", err=True)
     click.echo(f"fomostream: wrote {page}", err=True)

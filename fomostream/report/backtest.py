@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fomostream.errors import InputError
-from fomostream.incident import Incident, Line
+from fomostream.incident import Incident, Line, Severity
 from fomostream.io.incident_lines import Deliver, rfc_3339
 from fomostream.io.pipe import Pipe
 from fomostream.io.protocols import Source
@@ -84,7 +84,7 @@ class Backtest:
         )
         origin, length = (FIRST_MONDAY, WEEK) if survey.clock else (0, survey.size // PARTS + 1)
         counts = [
-            Counter(int((survey.bounds(incident)[0] - origin) // length) for _, incident in trial.openings)
+            Counter(int((survey.bounds(incident)[0] - origin) // length) for _, incident, _ in trial.openings)
             for trial in self.trials
         ]
         rows = [["incidents", *flags]]
@@ -94,6 +94,8 @@ class Backtest:
             name = f"week of {(rfc_3339(start) or '')[:10]}" if survey.clock else f"from record {start:,}"
             rows.append([name, *(f"{each[part]:,}" for each in counts)])
         rows.append(["in all", *(f"{len(each.openings):,}" for each in self.trials)])
+        severities = [Counter(incident.severity for incident in each.latest.values()) for each in self.trials]
+        rows.append(["of those, critical", *(f"{each[Severity.CRITICAL]:,}" for each in severities)])
         if self.faults is not None:
             outcomes = [self.faults.meet(each.openings, each.latest, survey.extents) for each in self.trials]
             rows.append(

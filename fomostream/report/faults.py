@@ -63,7 +63,7 @@ class Faults:
 
     def meet(self, openings: Iterable[Line], latest: Mapping[str, Incident], extents: Mapping[str, Extent]) -> Outcome:
         false, late = 0, dict[int, tuple[float, float]]()
-        for record, incident in openings:
+        for record, incident, _ in openings:
             spacing, last = extents[as_read(incident.key)].spacing, max(latest[incident.id].last_record, record)
             faults = self.by_key.get(incident.key, [])
             met = [

@@ -11,17 +11,20 @@ import jinja2
 from fomostream.errors import InputError
 from fomostream.incident import Incident, Kind
 from fomostream.io.incident_lines import rfc_3339
-from fomostream.io.reasons import rounded
-from fomostream.report.plot import NUMBERED, draw_incident, draw_overview
+from fomostream.io.reasons import readable, reason
+from fomostream.report.plot import NUMBERED, draw_incident, draw_overview, printable
 from fomostream.report.survey import Survey
 from fomostream.report.traces import Trace, fill
-from fomostream.schema.cells import show
 from fomostream.schema.roles import listing
 
 LANES, LISTED, OVERVIEW_COLUMNS = 30, 50, 3
 # An incident is drawn with at least this many of its key's records before it, and a third as many after.
 LEAD = 300
 OVERVIEW_BINS, INCIDENT_BINS = 1200, 600
+ESTIMATED = (
+    "These incidents are estimated, and may differ from the run's: scoring its records again gave other scores. "
+    "For the run's own, give report the same options. Saved state and verdicts cannot be made up for."
+)
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("fomostream.report", "."), autoescape=True)
 
@@ -43,19 +46,26 @@ def write_report(output: Path, title: str, sections: Sequence[Section]) -> None:
 def describe(survey: Survey, incident: Incident) -> dict[str, Any]:
     """In words."""
     start, end = survey.bounds(incident)
-    told = (
-        f"{name}={show(rounded(value, expected) if name in survey.rates else value)} "
-        f"(expected {show(rounded(expected, value))})"
-        for name, value, expected, *_ in incident.causes
-    )
+    # Causes that are read from a reason do not know their time of week.
+    causes = [cause._replace(wall=None) if survey.is_estimated else cause for cause in incident.causes]
+    told = reason([readable(cause) for cause in causes]) or "unusual records, though no one column stands out"
     return {
+        "id": incident.id,
+        "severity": incident.severity,
         "key": incident.key,
-        "what": "no records" if incident.kind is Kind.SILENT else "; ".join(told),
+        "what": "no records" if incident.kind is Kind.SILENT else told,
         "start": (rfc_3339(round(start)) or "").replace("T", " ")[:-1] if survey.clock else f"record {start:,.0f}",
         "length": str(timedelta(seconds=round(end - start))) if survey.clock else f"{end - start + 1:,.0f} records",
         "peak": "" if incident.peak_score is None else f"{incident.peak_score:.1f}",
         "outcome": incident.resolution or "still open",
     }
+
+
+def as_text(survey: Survey) -> list[str]:
+    """The worst incidents, for a terminal."""
+    fields = ("id", "severity", "start", "key", "what", "outcome")
+    worst = (describe(survey, incident) for incident in survey.incidents[:NUMBERED])
+    return [printable("  ".join(told[name] for name in fields if told[name])) for told in worst]
 
 
 def _drawn(section: Section) -> dict[str, Any]:
@@ -66,10 +76,9 @@ def _drawn(section: Section) -> dict[str, Any]:
         raise InputError(
             f"--key {survey.only!r} is no column and no key. The keys are: {listing(survey.extents) or 'none'}"
         )
-    keys, blamed = Counter[str](), Counter[str]()
-    for incident in survey.incidents:
-        keys[incident.key] = max(keys[incident.key], round(1000 * survey.severity(incident)))
-        blamed.update(name for name, value, *_ in incident.causes[:1] if not isinstance(value, str))
+    keys = list(dict.fromkeys(incident.key for incident in survey.incidents))
+    firsts = (cause for incident in survey.incidents for cause in incident.causes[:1])
+    blamed = Counter(cause.column for cause in firsts if not isinstance(cause.value, str))
     one = "" if survey.key is None else survey.only
     columns = [name for name, _ in blamed.most_common(OVERVIEW_COLUMNS)] if one is not None else []
     overview = [Trace(one, column, *_whole(survey, one), OVERVIEW_BINS) for column in (*columns, None)]
@@ -78,7 +87,7 @@ def _drawn(section: Section) -> dict[str, Any]:
     incidents = [describe(survey, incident) for incident in survey.incidents[:LISTED]]
     for told, incident, traces in zip(incidents, survey.incidents, close_ups, strict=False):
         told["figure"] = draw_incident(survey, incident, traces)
-    figure = draw_overview(survey, [key for key, _ in keys.most_common(LANES)], overview) if survey.extents else ""
+    figure = draw_overview(survey, keys[:LANES], overview) if survey.extents else ""
     return section._asdict() | {"incidents": incidents, "figure": figure, "troubled": len(keys), "lanes": LANES}
 
 

@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from fomostream.incident import Incident, Kind
+from fomostream.incident import Incident, Kind, Severity
 from fomostream.report.survey import Survey
 from fomostream.report.traces import Trace
 from fomostream.schema.stamps import DAY
 
 INK, EXPECTED, SHADE = "#2b4c7e", "#1a7f37", "#ffe3bd"
-COLOURS = {Kind.OUTLIER: "#d1242f", Kind.SILENT: "#6e7781"}
+SILENCE, COLOURS = "#6e7781", {Severity.CRITICAL: "#d1242f", Severity.WARNING: "#bf8700"}
 WIDTH = 11
 # The worst this many incidents have their rank beside them.
 NUMBERED = 12
@@ -86,19 +86,20 @@ def _draw_lanes(axes: Axes, survey: Survey, keys: Sequence[str]) -> None:
         axes.axhline(lane, color="#d1d9e0", linewidth=0.6, zorder=0)
         ranked = [(rank, each) for rank, each in enumerate(survey.incidents, 1) if each.key == key]
         spans = _placed(survey, np.array([survey.bounds(each) for _, each in ranked]) + np.array([0, least]))
-        colours = [COLOURS[each.kind] for _, each in ranked]
-        axes.broken_barh([(start, end - start) for start, end in spans], (lane - 0.3, 0.6), facecolors=colours)
+        colours = [SILENCE if each.kind is Kind.SILENT else COLOURS[each.severity] for _, each in ranked]
+        bars = [(start, end - start) for start, end in spans]
+        axes.broken_barh(bars, (lane - 0.3, 0.6), facecolors=colours, edgecolor="white", linewidth=0.4)
         for (rank, _), (start, _) in zip(ranked, spans, strict=True):
             if rank <= NUMBERED:
                 axes.annotate(str(rank), (start, lane), (-2, 0), textcoords="offset points", ha="right", va="center")
-    axes.set_yticks(range(len(keys)), [_printable(key)[:30] for key in keys])
+    axes.set_yticks(range(len(keys)), [printable(key)[:30] for key in keys])
     axes.set(ylim=(len(keys) - 0.5, -0.5), title="Incidents")
     axes.tick_params(left=False)
     axes.spines["left"].set_visible(False)
 
 
 def _draw_trace(axes: Axes, survey: Survey, trace: Trace, with_expected: bool) -> None:
-    title = "Outlier score" if trace.column is None else _printable(trace.column)[:120]
+    title = "Outlier score" if trace.column is None else printable(trace.column)[:120]
     axes.set_title(title + ", as a rate" * (trace.column in survey.rates))
     order = np.argsort(trace.times)[: np.count_nonzero(~np.isnan(trace.times))]
     times, values = _placed(survey, trace.times[order]), np.c_[trace.least, trace.greatest][order]
@@ -115,5 +116,5 @@ def _placed(survey: Survey, times: np.ndarray) -> np.ndarray:
     return times / DAY if survey.clock else times
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)

@@ -23,7 +23,7 @@ from fomostream.io.csv_layout import DELIMITERS
 from fomostream.io.decimals import to_point
 from fomostream.io.fields import ADDED, BAND_ENDINGS, PREFIX
 from fomostream.io.json_format import in_batches
-from fomostream.schema.cells import encode, flatten, unfolded
+from fomostream.schema.cells import Records, encode, flatten, unfolded
 from fomostream.schema.keys import key_columns, read_keys
 
 # A chunk has about this many cells, or as many rows as would fill this many times the head of the file.
@@ -55,11 +55,13 @@ class Chunk:
     fields: pd.DataFrame
     decimal: str = "."
 
-    def cells(self, names: list[str], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def records(self, names: list[str], rows: np.ndarray | slice = slice(None)) -> Records:
         """Encoded as `run` does."""
         part = self.columns.iloc[rows].reindex(columns=names)
-        respell = partial(to_point, decimal=self.decimal)
-        return unfolded(encode(names, part.to_numpy(object).ravel().tolist(), len(part), respell).values)
+        return encode(names, part.to_numpy(object).ravel().tolist(), len(part), partial(to_point, decimal=self.decimal))
+
+    def cells(self, names: list[str], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return unfolded(self.records(names, rows).values)
 
     def texts(self, key: str | None) -> np.ndarray:
         """As keys. They are empty where there is no such cell."""

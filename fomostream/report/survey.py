@@ -3,16 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fomostream.cause import Measure
-from fomostream.incident import Incident, Kind
+from fomostream.incident import Incident, Kind, Line, Severity
 from fomostream.io.reasons import read_reason
+from fomostream.keyed import Streams
 from fomostream.paging.pager import Pager
+from fomostream.report.replay import replayed
 from fomostream.report.scored import Chunk, as_read, read_scored
 from fomostream.report.weeks import Weeks
 from fomostream.schema.cells import MAX_COLUMNS, Records
@@ -41,11 +43,23 @@ class Extent:
         return max((self.last - self.first) / max(self.count - 1, 1), 1)
 
 
+@dataclass
+class Worst:
+    """The worst incidents so far, and how many there have been."""
+
+    incidents: list[Incident] = field(default_factory=list)
+    counts: Counter[Severity] = field(default_factory=Counter)
+
+
 class Survey:
-    """Of the whole file, or of the key `only`. Its incidents are those `known`, or else found again from its scores."""
+    """Of the whole file, or of the key `only`.
+
+    `source` is its incidents, or blank streams to find them with. If those do not give the file's scores, the incidents
+    are estimated from its scores and reasons alone.
+    """
 
     def __init__(
-        self, path: Path, settings: Settings, key: str | None, only: str | None, known: Iterable[Incident] | None
+        self, path: Path, settings: Settings, key: str | None, only: str | None, source: Iterable[Incident] | Streams
     ) -> None:
         self.path, self.settings, self.key, self.only = path, settings, key, only
         self.statuses, self.flagged, self.size = Counter[str](), 0, 0
@@ -54,14 +68,21 @@ class Survey:
         self.time_columns: list[str] = []
         self.clock: Clock | None = None
         self.has_offsets, self._weeks = False, Weeks()
-        self.incidents: list[Incident] = []
-        self.incident_count = 0
         self._pager = pager = Pager(settings)
+        streams, exact, estimated = source if isinstance(source, Streams) else None, Worst(), Worst()
         for chunk in read_scored(path):
             batch, results = self._take(chunk)
-            if known is None:
-                self._keep(each for _, each in pager.follow_all(batch, results) if each.resolution)
-        self._keep(pager.ledger.open.values() if known is None else map(_as_read, known))
+            if isinstance(source, Streams):
+                self._keep(estimated, _closed(pager.follow_all(batch, results)))
+            if streams and (lines := replayed(streams, chunk, batch)) is not None:
+                self._keep(exact, _closed(lines))
+            else:
+                streams = None
+        self.is_estimated = isinstance(source, Streams) and streams is None
+        if isinstance(source, Streams):
+            source = (streams.pager if streams else pager).ledger.open.values()
+        self._keep(worst := estimated if self.is_estimated else exact, source)
+        self.incidents, self.counts = worst.incidents, worst.counts
         self.weeks, held = self._weeks.main(), self._weeks.held
         # Of the times, or with none, of the positions.
         self.span = (held[self.weeks[0]][1], held[self.weeks[-1]][2]) if self.weeks else (0.0, self.size - 1.0)
@@ -81,16 +102,16 @@ class Survey:
         start, end = np.clip(np.nan_to_num([start, end], nan=self.span[0]), *self.span).tolist()
         return start, self.span[1] if endless else max(start, end)
 
-    def severity(self, incident: Incident) -> float:
-        """A long incident can outrank a high one."""
+    def _rank(self, incident: Incident) -> tuple[bool, float]:
+        """Within a severity, a long incident can outrank a high one."""
         last = self.size if incident.kind is Kind.SILENT and not incident.resolution else incident.last_record
         records = (last - incident.first_record) / self.extents.get(incident.key, Extent(0)).spacing
-        return (incident.peak_score or SILENT_SCORE) * math.log2(2 + records)
+        return incident.severity is Severity.CRITICAL, (incident.peak_score or SILENT_SCORE) * math.log2(2 + records)
 
-    def _keep(self, incidents: Iterable[Incident]) -> None:
-        new = [replace(each, rows=[]) for each in incidents if self.only in (None, each.key)]
-        self.incident_count += len(new)
-        self.incidents = sorted([*self.incidents, *new], key=self.severity, reverse=True)[:KEPT_INCIDENTS]
+    def _keep(self, worst: Worst, incidents: Iterable[Incident]) -> None:
+        new = [each for each in map(_as_read, incidents) if self.only in (None, each.key)]
+        worst.counts.update(each.severity for each in new)
+        worst.incidents = sorted([*worst.incidents, *new], key=self._rank, reverse=True)[:KEPT_INCIDENTS]
 
     def _take(self, chunk: Chunk) -> tuple[Batch, Results]:
         fields, keys, start = chunk.fields, chunk.texts(self.key), self.size
@@ -135,6 +156,10 @@ class Survey:
             self.clock = timing.clock(places, self.settings.timezone)
 
 
+def _closed(lines: list[Line]) -> list[Incident]:
+    return [line.incident for line in lines if line.incident.resolution]
+
+
 def _as_read(incident: Incident) -> Incident:
     columns = [cause._replace(column=as_read(cause.column)) for cause in incident.causes]
-    return replace(incident, key=as_read(incident.key), causes=columns)
+    return replace(incident, key=as_read(incident.key), causes=columns, rows=[])

@@ -168,7 +168,7 @@ def test_two_columns_score_as_one_through_a_restart_and_in_a_report(rng, run, tm
         assert run(part.to_csv(index=False), *options).code == 0
     whole = run(pd.DataFrame({"at": WALL, "x": frame.x}).to_csv(index=False))
     np.testing.assert_array_equal(pd.read_csv(scored).score.dropna(), whole.scores())
-    assert Survey(scored, Settings(), None, None, None).span[0] % HOUR == 754
+    assert Survey(scored, Settings(), None, None, ()).span[0] % HOUR == 754
 
 
 @pytest.mark.parametrize("per_day", [1, 20])
