@@ -6,6 +6,7 @@ keeps coming back. Nothing here depends on alpha, so neither do scores.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ _LEVEL, _LEVEL_64 = Statistic.LEVEL.value, Statistic.LEVEL_64.value
 
 
 @step
-def admit(head: Record, columns: np.ndarray, hint: Record, rules: Record, pending: Record) -> tuple[int, bool]:
+def admit(head: Record, columns: np.ndarray, hint: Record, rules: Record, pending: Record) -> tuple[Any, bool]:
     """Take the record into the episode. Return its status, and whether its scores call for holding it out."""
     episode, p_value, now, is_fault = head.episode, pending.p_value, pending.clock.reached, hint.like == _FAULT
     episode.cusum = clip(episode.cusum + max(math.log(NEUTRAL / p_value), pending.logit), 0.0, MOST)
