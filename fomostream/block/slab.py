@@ -44,7 +44,7 @@ def _take_row(size: int) -> tuple[_Chunk, int]:
 class Block:
     """One key's numbers. Views of them must not outlive it, since its row then goes to another key."""
 
-    __slots__ = ("_chunk", "_row", "address", "cells", "columns", "head", "lines")
+    __slots__ = ("_chunk", "_row", "address", "cells", "columns", "counts", "head", "lines")
 
     def __init__(self, width: int, columns: int, context_size: int) -> None:
         """For records of `width` cells, of which so many `columns` are numeric."""
@@ -54,6 +54,8 @@ class Block:
         self._chunk, self._row = _take_row(size + -size % mmap.PAGESIZE)
         own = self._chunk.rows[self._row, :size]
         self.address, self.head = own.ctypes.data, own[: HEAD.itemsize].view(HEAD)[0]
+        # The head again, for reading its counts of records alone. That leaves a block that is on a GPU there.
+        self.counts = self.head
         self.columns = own[HEAD.itemsize : ring].view(COLUMN)
         self.cells = own[ring:].view(np.float64).reshape(capacity, width)
         # The head and the columns again, as cache lines.

@@ -95,7 +95,7 @@ class Tally:
         keys = [key for each in streams for key in each.keys.values()]
         fills = [key.context_rows / each.settings.context_size for each in streams for key in each.keys.values()]
         self.keys, self.warming_keys, self.context_fill = len(keys), fills.count(0), sum(fills) / max(len(fills), 1)
-        self.quarantined = sum(int(key.block.head["episode"]["held"]) for key in keys)
+        self.quarantined = sum(int(key.block.counts["episode"]["held"]) for key in keys)
         self._gauged = now + 100 * (time.monotonic() - now)
 
     def summary(self) -> str:

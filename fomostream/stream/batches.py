@@ -108,13 +108,16 @@ class BatchRun:
         """Return how many of its rows each key has taken."""
         keys, counts = [key for key, _ in turns], [len(rows) for _, rows in turns]
         rows, owners = np.concatenate([rows for _, rows in turns]), np.repeat(np.arange(len(turns)), counts)
-        done = Pass(keys, counts, keys[0].align(self.records.take(rows)))
+        done = self._pass(keys, counts, keys[0].align(self.records.take(rows)))
         done.run(do, self.rules, self.engine.model)
         taken = np.flatnonzero(np.arange(len(rows)) < done.turns[owners, 2])
         if self.records.labels and do & Do.COMMIT:
             note_labels(keys, owners[taken], done.rows[taken], self.records.labels)
         self._fill(done, taken, rows[taken], owners, suspects)
         return dict(zip(keys, (done.turns[:, 2] - done.turns[:, 1]).tolist(), strict=True))
+
+    def _pass(self, keys: list[Key], counts: list[int], rows: np.ndarray) -> Pass:
+        return Pass(keys, counts, rows)
 
     def _fill(
         self, done: Pass, taken: np.ndarray, rows: np.ndarray, owners: np.ndarray, suspects: Suspects | None

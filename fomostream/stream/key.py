@@ -37,7 +37,7 @@ class Key:
 
     @property
     def until_review(self) -> int:
-        head = self.block.head
+        head = self.block.counts
         return int(head["next_review"]) - int(head["records"])
 
     @property
@@ -46,12 +46,12 @@ class Key:
 
     @property
     def is_warm(self) -> bool:
-        return bool(self.block.head["is_warm"])
+        return bool(self.block.counts["is_warm"])
 
     @property
     def context_rows(self) -> int:
         """0 in warm-up."""
-        head = self.block.head
+        head = self.block.counts
         return int(min(min(head["written"], head["capacity"]) - head["held"], head["context_size"]) * head["is_warm"])
 
     @property
@@ -72,8 +72,8 @@ class Key:
 
     def measure(self, rows: np.ndarray) -> np.ndarray:
         """The used columns of rows that come next, with a rate for each counter. The key does not change."""
-        schema, columns = self.schema, self.block.columns
-        if schema.counters:
+        if (schema := self.schema).counters:
+            columns = self.block.columns
             rows = measured(
                 schema, rows, np.array([self.block.head["clock"]]), columns["counter"][columns["is_counter"]]
             )

@@ -24,8 +24,8 @@ class Pass:
 
     def __init__(self, keys: Sequence[Key], counts: Sequence[int], rows: np.ndarray) -> None:
         self.keys, self.rows, self.schema = keys, np.ascontiguousarray(rows), keys[0].schema
-        self._spans = spans = list(zip(keys, pairwise(accumulate(counts, initial=0)), strict=True))
-        self.turns = np.array([(key.block.address, *span) for key, span in spans])
+        self._spans = list(zip(keys, pairwise(accumulate(counts, initial=0)), strict=True))
+        self.turns = self._turns()
         self.hints, self.outcomes = np.zeros(len(rows), HINT), np.zeros(len(rows), OUTCOME)
         self.reports = np.empty((len(rows), len(self.schema.numeric)), REPORT)
         # If it is set, it gets the evidence of each cell: (rows, columns, 2 * STATISTICS) of float32.
@@ -34,6 +34,9 @@ class Pass:
         self.measured: dict[Key, np.ndarray] = {}
         self._stamps = self.hints["stamp"]
         self.hint()
+
+    def _turns(self) -> np.ndarray:
+        return np.array([(key.block.address, *span) for key, span in self._spans])
 
     def hint(self) -> None:
         """Again, if the rows have been changed."""
