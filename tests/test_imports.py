@@ -21,6 +21,7 @@ ORDER = [
     "model",
     "gpu",
     "stream",
+    "gpu.step",
     "paging",
     "guarded",
     "keyed",
@@ -47,12 +48,17 @@ def imported(file):
             yield from (alias.name for alias in node.names)
 
 
+def rank(module):
+    """That of the innermost part that holds it."""
+    return ORDER.index(max((part for part in ORDER if f"{module}.".startswith(f"{part}.")), key=len))
+
+
 def test_no_part_imports_a_later_one():
     backwards = [
         f"{file.relative_to(PACKAGE)} imports {name}"
         for file in PACKAGE.rglob("*.py")
         for name in imported(file)
         if name.startswith("fomostream.")
-        and ORDER.index(name.split(".")[1]) > ORDER.index(file.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        and rank(name.removeprefix("fomostream.")) > rank(".".join(file.relative_to(PACKAGE).with_suffix("").parts))
     ]
     assert backwards == []

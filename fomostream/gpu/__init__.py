@@ -1,1 +1,1 @@
-"""The heavy stages in torch, for many keys at once. Only `dispatch` and `passes` can be imported without torch."""
+"""Torch on a GPU: the table layers here, and the step in `step`. `dispatch` and `passes` need no torch."""

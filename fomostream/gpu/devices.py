@@ -53,6 +53,10 @@ class Device:
     def run(self, launch: Launch) -> list[np.ndarray]:
         return _download(launch.apply(self._gather(launch)))
 
+    def repeatable(self, work: Callable[[], None]) -> Callable[[], None]:
+        """For work that is all in place and reads no value. It may be done in the making of this."""
+        return work
+
     def upload(self, array: np.ndarray) -> Tensor:
         return _tensor(array).to(self.name)
 
@@ -104,17 +108,25 @@ class Gpu(Device):
         known.replay()
         return _download(known.outputs)
 
+    def repeatable(self, work: Callable[[], None]) -> Callable[[], None]:
+        return self._graph(work)[0]
+
     def _capture(self, launch: Launch) -> _Graph:
-        inputs, graph = [tensor.clone() for tensor in self._gather(launch)], torch.cuda.CUDAGraph()
+        inputs = [tensor.clone() for tensor in self._gather(launch)]
+        return _Graph(inputs, *self._graph(lambda: launch.apply(inputs)))
+
+    def _graph(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
+        """Its replay, and the outputs that a replay writes."""
+        graph = torch.cuda.CUDAGraph()
         # Libraries set themselves up for each thread and stream at their first use, which cannot be captured.
-        launch.apply(inputs)
+        work()
         # Graphs run one at a time and are read at once, so all share the first one's memory for their temporaries.
         pool = self._first.pool() if self._first else None
         # Only this thread is barred from the calls that would spoil a capture.
         with torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"):
-            outputs = launch.apply(inputs)
+            outputs = work()
         self._first = self._first or graph
-        return _Graph(inputs, graph.replay, outputs)
+        return graph.replay, outputs
 
 
 # By process, since a forked child can use neither its parent's GPU nor a lock that was held.

@@ -1,4 +1,4 @@
-"""A frozen model, conditioned on a context, scores rows. This is all on the CPU: `gpu.dispatch` picks the device."""
+"""A frozen model, conditioned on a context, scores rows. This is all on the CPU: `gpu` picks the device."""
 
 import ctypes
 import logging
@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 # Rows times context cells: about 5 ms for one core. With `auto`, a batch that the CPU finishes sooner than that stays
 # there, since torch needs milliseconds just to launch a batch's GPU kernels.
 GPU_WORK_PER_THREAD = 4e7
+# The same for a tick of the step, which is taken to last as long as one core needs for this many cells: about 12 ms.
+# The CPU's step waits on memory, so it is taken to gain nothing from more cores than these.
+TICK_WORK_PER_THREAD, MOST_THREADS = 10_000, 8
 
 
 class Model:
@@ -48,10 +51,11 @@ class Model:
 
     def _use(self, torch_device: str) -> None:
         self.torch_device = torch_device
-        # The least work that goes through torch.
+        # The least work that goes through torch: of the table layers, and of a tick.
         self.torch_work = GPU_WORK_PER_THREAD * THREADS if torch_device == "cuda" else np.inf
+        self.tick_work = TICK_WORK_PER_THREAD * min(THREADS, MOST_THREADS) if torch_device == "cuda" else np.inf
         if self.device == "cuda":
-            self.torch_work = 0
+            self.torch_work = self.tick_work = 0
 
 
 class Scorer:
