@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fomostream.gpu.step.passes import pass_for
 from fomostream.isolation import cause_of, isolated, rejecting
 from fomostream.schema.clock import EARLIEST, is_unset
 from fomostream.stream.batches import BatchRun, Suspects, Turn
@@ -46,6 +47,9 @@ class GuardedRun(BatchRun):
             return self._take([(key, rows[:half])], do, suspects)
         self._reject(int(rows[0]), cause)
         return {key: 1}
+
+    def _pass(self, keys: list[Key], counts: list[int], rows: np.ndarray) -> Pass:
+        return pass_for(self.engine, keys, counts, rows)
 
     def _take_judged(self, key: Key, rows: np.ndarray) -> int:
         with rejecting(int(rows[0]), self._reject):
