@@ -19,8 +19,10 @@ def report(column: Fields, cell: Pending, setup: Setup) -> dict[str, Tensor]:
         reach(column, column.per_tail, cell.statistics).double(),
         cell.statistics > column.centres,
     )
-    # One bad column makes those that depend on it look wrong too, but less so. So only the worst relation counts.
-    broken, worst = where(cell.is_missing, 0, out[..., Statistic.RELATION_ERROR]).max(1, keepdim=True)
+    # One bad column makes those that depend on it look wrong too. So only one relation counts: the worst, where a
+    # column that is out of its own range is the more suspect.
+    broken = where(cell.is_missing, 0, out[..., Statistic.RELATION_ERROR])
+    worst = (broken * out[..., Statistic.LEVEL].clamp(min=1)).argmax(1, keepdim=True)
     most = where(indices(out.shape[1], worst) == worst, broken, 0)
     is_plain, symptom = torch.zeros_like(cell.is_missing), torch.full_like(column.panes, Symptom.VALUE.value)
     for slot, if_low, if_high in _SYMPTOMS[: None if rules.uses_order else 1].tolist():

@@ -124,7 +124,7 @@ def judge(calendar: Fields, spread: Tensor, mask: Tensor) -> None:
     is_first = common_spread == 0
     creep = where(is_first, math.inf, CREEP * spread)
     high = high.clamp(calendar.common_high - creep, calendar.common_high + creep)
-    crept_spread = new_spread.clamp(common_spread / (1 + CREEP), common_spread * (1 + CREEP))
+    crept_spread = new_spread.clamp(common_spread * (1 - CREEP), common_spread * (1 + CREEP))
     calendar.set(
         mask & calendar.is_proved & (size > 0),
         stage=calendar.stage.maximum(1 + (calendar.weekly_gain > calendar.loss / 2)),
