@@ -6,7 +6,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from fomostream.compiled.threads import ROWS_PER_THREAD, in_parts
-from fomostream.model.scorer import Model
+from fomostream.gpu.dispatch import table_logits
+from fomostream.model.scorer import Model, Scorer
 from fomostream.stream.exchange import HINT, JOB, OUTCOME, REPORT
 from fomostream.stream.key import Key
 from fomostream.stream.step import Do, Workspace, advance
@@ -44,7 +45,10 @@ class Pass:
         for key, (start, stop) in self._spans:
             if key.table:
                 self.measured[key] = key.measure(self.rows[start:stop])
-                key.table.hint(self.measured[key], self.hints[start:stop])
+                key.table.hint(self.measured[key], self.hints[start:stop], self._table_logits)
+
+    def _table_logits(self, scorer: Scorer, rows: np.ndarray) -> np.ndarray:
+        return table_logits(scorer, rows)
 
     def run(self, do: Do, rules: np.ndarray, model: Model) -> None:
         """Keys are shared among the cores."""

@@ -3,6 +3,7 @@
 The fit is a function of the rows that it was given at a review. It tells the step what it finds through hints.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -58,13 +59,13 @@ class Table:
         self.rows, self.verdicts, self.seed, self.model = rows, verdicts, settings.seed, model
         self.roles, self.part = schema.used, schema.tables
 
-    def hint(self, rows: np.ndarray, hints: np.ndarray) -> None:
+    def hint(self, rows: np.ndarray, hints: np.ndarray, logits: Callable[[Scorer, np.ndarray], np.ndarray]) -> None:
         rows = self.in_units(rows)
         table = self.table(rows)
         if self.features.categories:
             hints["is_novel"] = self.features.is_novel(rows)
         if self.scorer:
-            hints["has_table"], hints["table_logit"] = True, table_logits(self.scorer, table) + self._shift
+            hints["has_table"], hints["table_logit"] = True, logits(self.scorer, table) + self._shift
         if feedback := self.feedback:
             hints["boost"], hints["like"] = (
                 feedback.boost(rows),
