@@ -51,12 +51,12 @@ def process(streams, frame, size=None):
     return [streams.process(to_batch(frame[start : start + size], "key")) for start in starts]
 
 
-def warmed(frame, device, review_in=100):
+def warmed(frame, device, review_in=100, **settings):
     """By the kernels, which are quicker."""
-    process(source := streams_on(), frame)
+    process(source := streams_on(**settings), frame)
     for key in source.keys.values():
         key.block.head["next_review"] = key.block.head["records"] + review_in
-    restore_streams(streams := streams_on(device), dump_streams(source))
+    restore_streams(streams := streams_on(device, **settings), dump_streams(source))
     return streams
 
 

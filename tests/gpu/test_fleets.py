@@ -4,10 +4,12 @@ import gc
 import logging
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from fomostream.errors import InputError
+from fomostream.gpu import devices
 from fomostream.gpu.step import fields, loans, passes, slab
 from fomostream.io.tally import Tally
 from fomostream.settings import Routing
@@ -103,6 +105,18 @@ def test_blocks_stay_on_the_device_until_a_save_and_go_on_anywhere(monkeypatch, 
         assert_close(np.r_[scores[0], joined(process(each, rest[16:]))], expected)
 
 
+@on_each_device
+def test_the_tables_of_a_fleet_share_a_launch(rng, monkeypatch, device):
+    frame = pd.DataFrame(rng.normal(size=(KEYS * 104, 3))).add_prefix("c").assign(key=np.arange(KEYS * 104) % KEYS)
+    past, rest = frame[: KEYS * 100], frame[KEYS * 100 :]
+    expected, streams = joined(process(warmed(past, None, temporal="off"), rest)), warmed(past, device, temporal="off")
+    streams.engine.model.torch_work = 0
+    first, launches, apply = joined(process(streams, rest[:KEYS])), [], devices.Launch.apply
+    monkeypatch.setattr(devices.Launch, "apply", lambda *given: launches.append(1) or apply(*given))
+    np.testing.assert_allclose(np.r_[first, joined(process(streams, rest[KEYS:]))], expected, rtol=0.01, atol=0.01)
+    assert (len(launches), all(is_lent(streams))) == (1, True)
+
+
 def test_the_slot_of_a_key_that_is_gone_goes_to_another(case):
     past, rest, expected = case
     process(streams := warmed(past, "cpu"), rest[:12][rest["key"][:12] != "m3"])
@@ -146,6 +160,14 @@ def test_a_save_does_without_a_gpu_that_has_died(monkeypatch, case):
     monkeypatch.setattr(slab.Slab, "read", lambda *_: 1 / 0)
     restore_streams(on_cpu := streams_on(), dump_streams(streams))
     np.testing.assert_array_equal(joined(process(on_cpu, rest[2 * KEYS :])), expected[2 * KEYS :])
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_auto_goes_on_when_cuda_cannot_even_start(case, caplog):
+    past, rest, expected = case
+    (streams := warmed(past, "cuda")).engine.model.device = "auto"
+    np.testing.assert_array_equal(joined(process(streams, rest)), expected)
+    assert "the GPU has failed" in caplog.text
 
 
 def test_wrong_scores_from_a_gpu_are_never_given_out(monkeypatch, case, caplog):

@@ -98,6 +98,19 @@ def test_hints_and_verdicts(rng, device):
     follow(twins, frame[-count:], **hints)
 
 
+@pytest.mark.parametrize("context_size", [2, 50])
+def test_columns_that_are_constant_rare_or_counts_in_a_tiny_context(rng, device, context_size):
+    columns = [
+        np.full((330, 2), 7.0),
+        rng.random((330, 2)) < 0.02,
+        rng.poisson(2, (330, 2)),
+        1e6 + rng.random((330, 2)),
+    ]
+    values = np.stack(columns, 2)
+    values[-8:-6, 0, 0], values[-5:-2, 1] = 8, np.nan
+    follow(Twins(device, (frame := series(values))[:-20], context_size=context_size, alpha=0.4), frame[-20:])
+
+
 def test_more_columns_than_a_group(rng, device):
     values = wandering(rng, 210, 2, GROUP + 3) + wandering(rng, 210, 2, 1)
     values[-4, 0, 5], values[-3, 1, :3] = 40, [1e300, -1e300, np.nan]

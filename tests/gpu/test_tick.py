@@ -28,7 +28,7 @@ def test_a_tick_uses_no_host_tensor_and_reads_no_value(rng, monkeypatch):
     """A fake tensor has no values, so this fails if one is read."""
     process(streams := streams_on("cpu"), fleet(rng, 1, 200))
     slab = Slab(streams.keys["m0"].block, 5, zone_table("Europe/Berlin"), streams.engine.model)
-    setup = slab._setup(rules_of(streams.settings, with_bands=True), may_dismiss=True)
+    setup = slab.setup(rules_of(streams.settings, with_bands=True), may_dismiss=True)
     # Or it would work out tensors of one number on the real device.
     monkeypatch.setattr("torch._subclasses.fake_tensor.CONSTANT_NUMEL_LIMIT", 0)
     with FakeTensorMode(allow_non_fake_inputs=True), torch.inference_mode():
@@ -38,7 +38,7 @@ def test_a_tick_uses_no_host_tensor_and_reads_no_value(rng, monkeypatch):
             torch.zeros(setup.zone.shape, dtype=torch.float64, device="cuda"),
         )
         setup = setup._replace(weights=weights, zone=zone, search=matches.search, bridge=64)
-        given = [Fields.zeros(kind, (5,), "cuda") for kind in (slab._kind, slab._up_kind, slab._down_kind)]
+        given = [Fields.zeros(kind, (5,), "cuda") for kind in slab.layouts]
         # As before a capture. It sends the constants.
         tick(*given, setup)
         with Recording() as recording:

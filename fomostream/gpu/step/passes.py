@@ -6,7 +6,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fomostream.model.scorer import Model
+from fomostream.gpu.dispatch import many_table_logits
+from fomostream.model.scorer import Model, Scorer
 from fomostream.stream.engine import Engine
 from fomostream.stream.key import Key
 from fomostream.stream.passes import Pass
@@ -38,6 +39,17 @@ class FleetPass(Pass):
     def _turns(self) -> np.ndarray:
         """Asking a block for its address would call it back."""
         return np.array([(0, *span) for _, span in self._spans])
+
+    def hint(self) -> None:
+        """The tables of all its keys go through their layers together."""
+        self._jobs = list[tuple[Scorer, np.ndarray]]()
+        super().hint()
+        if self._jobs:
+            self.hints["table_logit"][self.hints["has_table"]] += np.concatenate(many_table_logits(self._jobs))
+
+    def _table_logits(self, scorer: Scorer, rows: np.ndarray) -> np.ndarray:
+        self._jobs.append((scorer, rows))
+        return np.zeros(len(rows))
 
     def run(self, do: Do, rules: np.ndarray, model: Model) -> None:
         if Do.BOTH in do and self._is_worth_it(model):

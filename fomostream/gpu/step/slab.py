@@ -35,7 +35,8 @@ class Slab:
     def __init__(self, like: Block, wanted: int, zone: np.ndarray, model: Model) -> None:
         self._device, (self._capacity, width) = model.torch_device, like.cells.shape
         self._context_size, self._bridge = int(like.head["context_size"]), 1
-        self._kind, self._up_kind, self._down_kind = layouts(width, len(like.columns), self._capacity)
+        self.layouts = layouts(width, len(like.columns), self._capacity)
+        self._kind, self._up_kind, self._down_kind = self.layouts
         self._ticks: dict[Hashable, Callable[[], None]] = {}
         with open_device(self._device) as device:
             self._search = fastest_search(self._device)
@@ -75,7 +76,7 @@ class Slab:
         """Take a record into each of these slots. Return what comes down, for all the slots."""
         up, may_dismiss = np.zeros(self.size, self._up_kind), bool((hints["like"] == Like.NORMAL).any())
         up["row"][slots, 0], up["hint"][slots, 0], up["has_record"][slots] = rows, hints, True
-        setup = self._setup(rules, may_dismiss)
+        setup = self.setup(rules, may_dismiss)
         with open_device(self._device) as device:
             if (variant := (rules.item(), self._bridge, may_dismiss)) not in self._ticks:
                 # Capturing runs it, which does no harm while no key has a record.
@@ -98,7 +99,7 @@ class Slab:
         self._blocks.put_back(index, blocks)
         return _download(memory)
 
-    def _setup(self, rules: np.ndarray, may_dismiss: bool) -> Setup:
+    def setup(self, rules: np.ndarray, may_dismiss: bool) -> Setup:
         plain = SimpleNamespace(**dict(zip(rules.dtype.names or (), rules.item(), strict=True)))
         sizes = self._capacity, self._context_size
         return Setup(plain, *sizes, self._zone, self._weights, self._search, self._bridge, may_dismiss)
