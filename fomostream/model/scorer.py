@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 GPU_WORK_PER_THREAD = 4e7
 # The same for a tick of the step, which is taken to last as long as one core needs for this many cells: about 12 ms.
 # The CPU's step waits on memory, so it is taken to gain nothing from more cores than these.
-TICK_WORK_PER_THREAD, MOST_THREADS = 10_000, 8
+TICK_WORK_PER_THREAD, MOST_THREADS = 10_000, 4
 
 
 class Model:

@@ -81,7 +81,8 @@ def test_a_keyed_stream_scores_as_in_the_kernels(rng, device, record_property):
 
 
 @on_each_device
-def test_a_review_falls_on_the_same_record_and_keys_may_come_late(rng, device):
+def test_a_review_falls_on_the_same_record_and_keys_may_come_late(rng, monkeypatch, device):
+    monkeypatch.setattr(slab, "BYTES_AT_ONCE", 1)
     frame = fleet(rng, KEYS, 300)[: KEYS * 134]
     past, rest = frame[: KEYS * 122], frame[KEYS * 122 :]
     rest = rest[(rest["key"] != "m3") | (np.arange(len(rest)) >= 3 * KEYS)]
@@ -195,7 +196,7 @@ def test_a_slab_that_does_not_fit_is_an_error_or_under_auto_stays_on_the_cpu(mon
 def test_auto_takes_the_gpu_for_many_keys_at_once_and_says_so(case, caplog):
     past, rest, _ = case
     caplog.set_level(logging.INFO, "fomostream")
-    (streams := warmed(past, "cpu")).engine.model.tick_work = KEYS * (passes.RECORD_WORK + 3)
+    (streams := warmed(past, "cpu")).engine.model.tick_work = (KEYS - 0.5) * (passes.RECORD_WORK + 3)
     process(streams, rest[: KEYS - 1])
     assert (any(is_lent(streams)), "GPU" in caplog.text) == (False, False)
     process(streams, rest[KEYS - 1 : 2 * KEYS - 1])

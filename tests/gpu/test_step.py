@@ -111,6 +111,14 @@ def test_columns_that_are_constant_rare_or_counts_in_a_tiny_context(rng, device,
     follow(Twins(device, (frame := series(values))[:-20], context_size=context_size, alpha=0.4), frame[-20:])
 
 
+def test_gaps_are_remembered_into_the_next_stretch(rng, device):
+    values = wandering(rng, 1005, 2, 2)
+    values[900:905, :, 0] = values[950:953, :, 0] = values[997:, 0, 0] = np.nan
+    twins = Twins(device, (frame := series(values))[:-20])
+    follow(twins, frame[-20:])
+    assert twins.keys[0].block.columns["gaps"]["older"][0].tolist() == [5, 3]
+
+
 def test_more_columns_than_a_group(rng, device):
     values = wandering(rng, 210, 2, GROUP + 3) + wandering(rng, 210, 2, 1)
     values[-4, 0, 5], values[-3, 1, :3] = 40, [1e300, -1e300, np.nan]

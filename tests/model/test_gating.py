@@ -64,5 +64,5 @@ def test_more_evidence_never_lowers_a_score(tmp_path):
 def test_a_gate_depends_on_how_the_other_statistics_behave(tmp_path):
     layer, traits = random_layer(tmp_path / "model", time_width=32), torch.randn(2, 1, READ, len(Trait))
     traits[1, :, 0] = traits[0, :, 0]
-    first, second = layer.encode(traits).cells[:, 0, 0, 0]
+    first, second = layer.encode(traits).cells[:, 0, 0, 0].tolist()
     assert first != pytest.approx(second, rel=1e-3)

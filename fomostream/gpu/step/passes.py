@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from fomostream.gpu.step.fleet import Fleet
 
 # On the CPU, a record costs as much as this many more cells do, and calling its block back as much as the second.
-RECORD_WORK, CALL_BACK_WORK = 4, 200
+RECORD_WORK, CALL_BACK_WORK = 6, 200
+# One core takes as long to send this many records up as a tick lasts.
+SENT_IN_A_TICK = 10_000
 
 _fleets = WeakKeyDictionary[Engine, "Fleet"]()
 
@@ -69,7 +71,8 @@ class FleetPass(Pass):
         # A table reads its key's counters on the host, before each pass.
         if model.tick_work and self.measured and self.schema.counters:
             return False
-        work, least = len(self.rows) * (RECORD_WORK + len(self.schema.numeric)), self._ticks * model.tick_work
+        work = len(self.rows) * (RECORD_WORK + len(self.schema.numeric))
+        least = (self._ticks + len(self.rows) / SENT_IN_A_TICK) * model.tick_work
         if work < least and (fleet := _fleets.get(self.engine)):
             work += CALL_BACK_WORK * fleet.count_lent(self.keys)
         return work >= least
