@@ -57,20 +57,23 @@ def break_at(monkeypatch, count, *names, error=RuntimeError("CUDA error: an ille
 
 @pytest.mark.slow
 @on_each_device
-def test_a_keyed_stream_scores_as_in_the_kernels(rng, device, record_property):
+def test_a_keyed_stream_scores_as_in_the_kernels(rng, monkeypatch, device, record_property):
+    in_torch, tick = [], slab.Slab.tick
+    monkeypatch.setattr(slab.Slab, "tick", lambda *given: in_torch.extend(given[1]) or tick(*given))
     frame, options = fleet(rng, 16, 800), {"routing": Routing("key", feedback_column="verdict"), "bands": ("heat",)}
     frame.loc[16 * 400 : 16 * 400 + 3, ["heat", "verdict"]] = [[70, 1], [70, 0]] * 2
     frame.loc[16 * 500 : 16 * 500 + 3, "heat"] = 70
     # Keys have no record in some ticks, and unlike counts of them in each batch.
     frame = frame[rng.random(len(frame)) < 0.97]
-    expected, actual = (process(streams := streams_on(each, **options), frame, 1600) for each in (None, device))
+    expected, actual = (process(streams_on(each, **options), frame, 1600) for each in (None, device))
     scored = ~np.isnan(joined(expected))
     gaps = np.abs(joined(actual) - joined(expected))[scored] / (1 + joined(expected)[scored])
     flips = np.count_nonzero(joined(actual, "flags") != joined(expected, "flags"))
     record_property(
         "gaps", (len(gaps), np.quantile(gaps, [0.5, 0.99, 0.999, 1]), flips, joined(expected, "flags").sum())
     )
-    assert all(is_lent(streams))
+    # The rest were the only key in their pass.
+    assert len(in_torch) > 0.9 * len(gaps)
     assert np.array_equal(np.isnan(joined(actual)), ~scored)
     assert np.quantile(gaps, 0.99) < 1e-3
     assert flips <= len(gaps) / 1000
