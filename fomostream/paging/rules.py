@@ -15,7 +15,7 @@ from fomostream.settings import Settings, read_direction, read_min_change
 from fomostream.stream.admission import UNUSUAL
 
 # Levels of the CUSUM. It stops at the last.
-ONGOING, WARNING, CRITICAL = 3.0, 6.0, 20.0
+ONGOING, WARNING, CRITICAL = 3.0, 6.0, 15.0
 # A record adds at most the first, so that a blip is never critical. One that adds nothing takes the second off.
 MOST_GAIN, LEAK = 7.0, 1.5
 REFERENCE_LOGIT = 1.0
