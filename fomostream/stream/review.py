@@ -98,6 +98,12 @@ def review(key: Key, settings: Settings, model: Model, known: np.ndarray | None 
         setattr(key, name, getattr(new, name))
 
 
+def rewound(key: Key, schema: Schema, rows: np.ndarray) -> Key:
+    """A key of its own, to take these rows of the `schema` again. It has only this one's units and calendars."""
+    numbers = in_columns(measured(schema, rows), schema.names, schema.numeric)
+    return Key(schema, _blank_block(key, schema, rows, _units(key, schema, numbers)))
+
+
 def _clock(schema: Schema) -> tuple[object, ...]:
     return schema.time, schema.timing.time_of_day, schema.zone, bool(schema.day_first)
 
