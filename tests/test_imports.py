@@ -30,6 +30,7 @@ ORDER = [
     "frames",
     "io",
     "report",
+    "ui",
     "hscl",
     "batch",
     "detector",

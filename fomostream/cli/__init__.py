@@ -8,6 +8,7 @@ import click
 
 from fomostream.cli.backtest import backtest
 from fomostream.cli.demo import demo
+from fomostream.cli.incidents import incidents
 from fomostream.cli.report import report
 from fomostream.cli.run import run
 from fomostream.cli.terminal import log_to_stderr, printable
@@ -30,7 +31,7 @@ class _Commands(click.Group):
             raise click.ClickException(printable(str(error))) from None
 
 
-@click.group(cls=_Commands, commands=[run, backtest, report, verdict, demo])
+@click.group(cls=_Commands, commands=[run, backtest, report, incidents, verdict, demo])
 @click.version_option(package_name="fomostream")
 def main() -> None:
     """Outlier scores and incidents for streams: no labels, no training, no tuning."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fomostream.cli.options import NEW_FILE
+from fomostream.cli.serving import PORT
 from fomostream.settings import WARMUP, Routing, Settings
 
 if TYPE_CHECKING:
@@ -20,8 +21,15 @@ WATER = (
 
 @click.command()
 @click.option("-o", "--output", type=NEW_FILE, default="demo.html", show_default=True)
-def demo(output: Path) -> None:
+@click.option("--ui", is_flag=True, help="Play the fleet in the live view instead, until Ctrl-C.")
+@click.option("--metrics-port", type=click.IntRange(1, 65535), default=PORT, show_default=True, help="Of that view.")
+def demo(output: Path, ui: bool, metrics_port: int) -> None:
     """Find the incidents in a simulated fleet and in a real series, and write a report."""
+    if ui:
+        from fomostream.cli.live_demo import play
+
+        play(metrics_port)
+        return
     from river.datasets import WaterFlow
 
     from fomostream.cli.fleet import DAYS, PLANTED, PUMPS, simulated_fleet

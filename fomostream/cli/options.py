@@ -1,10 +1,13 @@
 """The options that commands share, and what they make."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from fomostream.cli.config import (
     CountOrDuration,
@@ -17,6 +20,7 @@ from fomostream.cli.config import (
     option,
     setting_options,
 )
+from fomostream.errors import InputError
 from fomostream.settings import Routing, Settings
 
 if TYPE_CHECKING:
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+WAYS = "state", "topic", "url"
 
 
 def _together(*options: Decorator) -> Decorator:
@@ -103,10 +108,35 @@ kafka = _together(
     option("--group", help="[default: fomostream.TOPIC]"),
     option("--incident-topic", help="[default: TOPIC.incidents]"),
 )
+a_run = _together(
+    option("--url", help="The address of a run that has --ui."),
+    option("--state", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The run's folder."),
+    kafka,
+)
+
+
+def way_to_run(options: dict[str, Any]) -> str:
+    """Which of `a_run`'s was given. A flag beats the environment and the config file, which may be the run's own."""
+    source, given = click.get_current_context().get_parameter_source, [way for way in WAYS if options[way]]
+    ways = [way for way in given if source(way) is ParameterSource.COMMANDLINE] or given
+    if len(ways) != 1:
+        raise click.UsageError("give either --state or --topic, as the run has it, or its --url")
+    return ways[0]
+
+
+def api_token() -> str:
+    """It has no flag, so that it stays out of `ps`."""
+    if not ((token := os.environ.get("FOMOSTREAM_API_TOKEN", "").strip()).isascii() and token.isprintable()):
+        raise InputError("FOMOSTREAM_API_TOKEN must be one line of ASCII")
+    return token
 
 
 def settings_of(options: dict[str, Any]) -> Settings:
     return Settings(**{name: value for name, value in options.items() if name in Settings.__dataclass_fields__})
+
+
+def routing_of(options: dict[str, Any]) -> Routing:
+    return Routing(options["key"], options["feedback_column"], options["max_keys"], options.get("labels"))
 
 
 def csv_options_of(options: dict[str, Any]) -> "CsvOptions":
@@ -124,7 +154,7 @@ def streams_of(options: dict[str, Any], settings: Settings) -> Callable[[], "Str
 
     share_compilation()
     load_model(settings.model, settings.device)
-    routing = Routing(options["key"], options["feedback_column"], options["max_keys"], options.get("labels"))
+    routing = routing_of(options)
     known_good = options["context"] and read_known_good(options["context"], csv_options_of(options), routing.key)
     return lambda: Streams(settings, routing, known_good)
 
@@ -154,6 +184,18 @@ def verdict_arguments(options: dict[str, Any]) -> list[str]:
     if (meta := click.get_current_context().meta).get("kafka"):
         given["config"] = meta["config"].absolute()
     return [word for name, value in given.items() if value for word in ("--" + name.replace("_", "-"), str(value))]
+
+
+@contextmanager
+def reaching_kafka(options: dict[str, Any]) -> Iterator["Cluster"]:
+    """For a command that does not try again."""
+    from kafka.errors import KafkaError
+
+    cluster = cluster_of(options)
+    try:
+        yield cluster
+    except KafkaError as error:
+        raise InputError(cluster.explain(error)) from None
 
 
 def endpoint_of(name: str, flag: str, options: dict[str, Any]) -> "Endpoint | None":

@@ -1,17 +1,29 @@
 """`fomostream run`."""
 
 import logging
+import re
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fomostream.cli import options as shared
 from fomostream.cli.config import option
 from fomostream.cli.inputs import settle_input, source_of
-from fomostream.settings import KAFKA_TIME
+from fomostream.cli.serving import PORT, serve_view
+from fomostream.settings import KAFKA_TIME, Settings
+
+if TYPE_CHECKING:
+    from fomostream.io.tally import Tally
+    from fomostream.io.viewer import Viewer
 
 log = logging.getLogger(__name__)
+
+
+def _web_address(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    if text and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", text):
+        raise click.BadParameter("it must be like https://host/prefix, with no password and no query")
+    return text
 
 
 @click.command()
@@ -26,6 +38,8 @@ log = logging.getLogger(__name__)
 @option("--start", type=click.Choice(["earliest", "latest"]), default="earliest", help="Where a new group begins.")
 @option("--metrics-port", type=click.IntRange(1, 65535), help="Serve /metrics, /healthz and /readyz.")
 @option("--metrics-host", default="127.0.0.1", help="The address to serve them on.")
+@option("--ui", is_flag=True, help=f"Serve the live view at /ui, and the API, on the metrics port or else {PORT}.")
+@option("--ui-url", metavar="URL", callback=_web_address, help="Where people reach that port, for links in alerts.")
 @shared.config
 def run(file: str, **options: Any) -> None:
     """Score CSV, JSON Lines or Parquet from FILE or stdin, a Kafka topic, or series from Prometheus.
@@ -51,16 +65,13 @@ def run(file: str, **options: Any) -> None:
     from fomostream.io.tally import Tally
 
     tally = Tally(verdict_arguments=shared.verdict_arguments(options))
-    if options["metrics_port"]:
-        from fomostream.io.metrics import serve_metrics
-
-        serve_metrics(tally, settings, options["metrics_host"], options["metrics_port"])
+    viewer = _serve(options, settings, tally)
     with ExitStack() as stack:
         deliver = stack.enter_context(incident_file(options["incidents"], options["key"]))
         if options["topic"]:
             from fomostream.io.kafka.worker import Worker
 
-            Worker(shared.cluster_of(options), new_streams, tally, deliver).run()
+            Worker(shared.cluster_of(options), new_streams, tally, deliver, viewer).run()
         else:
             from fomostream.io.pipe import Pipe
             from fomostream.io.sink import open_sink
@@ -69,5 +80,20 @@ def run(file: str, **options: Any) -> None:
             state = options["state"] and stack.enter_context(StateFolder(options["state"], new_streams))
             streams = state.streams if state else new_streams()
             sink = stack.enter_context(open_sink(options["output"], resumed=bool(streams.keys)))
-            Pipe(streams, tally, state, deliver).run(stack.enter_context(source_of(file, options, follow=True)), sink)
+            source = stack.enter_context(source_of(file, options, follow=True))
+            Pipe(streams, tally, state, deliver, viewer).run(source, sink)
     log.info(tally.summary())
+
+
+def _serve(options: dict[str, Any], settings: Settings, tally: "Tally") -> "Viewer":
+    from fomostream.io.viewer import Viewer
+
+    host, port = options["metrics_host"], options["metrics_port"]
+    if options["ui"]:
+        routing, token = shared.routing_of(options), shared.api_token()
+        return serve_view(settings, routing, tally, token, host, port or PORT, options["ui_url"])
+    if port:
+        from fomostream.io.server import serve
+
+        serve(tally, settings, host, port)
+    return Viewer()

@@ -63,17 +63,25 @@ class Endpoint:
         self, path: str, params: Mapping[str, Any] | None = None, seconds: float = ANSWER_SECONDS
     ) -> requests.Response:
         """Any answer but an outage or a refusal of the credentials."""
-        try:
-            timeout = CONNECT_SECONDS, seconds
-            response = self._session.get(self.url + path, params=params, timeout=timeout, verify=self._verify)
-        except requests.RequestException as error:
-            raise self._failure(error) from None
+        response = self.send(path, params, seconds)
         status = response.status_code
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise InputError(f"{self} answers {status}: check the username and password, or the token, and any tenant")
         if status >= 500 or status in PASSING:
             raise Unavailable(f"{self} answers {status}")
         return response
+
+    def send(
+        self, path: str, params: Mapping[str, Any] | None = None, seconds: float = ANSWER_SECONDS, body: Any = None
+    ) -> requests.Response:
+        """Any answer at all. A `body` is posted as JSON."""
+        method, timeout = "GET" if body is None else "POST", (CONNECT_SECONDS, seconds)
+        try:
+            return self._session.request(
+                method, self.url + path, params, json=body, timeout=timeout, verify=self._verify
+            )
+        except requests.RequestException as error:
+            raise self._failure(error) from None
 
     def _bear_token(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         # A file is read each time, since Kubernetes rotates its tokens.

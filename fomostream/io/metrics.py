@@ -1,13 +1,8 @@
-"""Serve metrics, liveness and readiness over HTTP."""
+"""A tally as Prometheus's metrics."""
 
-import socket
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from importlib.metadata import version
-from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, make_server
 
-from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -15,11 +10,9 @@ from prometheus_client.core import (
     InfoMetricFamily,
     Metric,
 )
-from prometheus_client.exposition import ThreadingWSGIServer
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from fomostream.errors import InputError
 from fomostream.io.alert_metrics import alert_metrics
 from fomostream.io.tally import Histogram, Tally
 from fomostream.model.scorer import load_model
@@ -72,44 +65,6 @@ class TallyCollector(Collector):
             opened.add_metric([kind.value], count)
         yield opened
         yield from alert_metrics(self.tally.alerts, self.tally.verdict_arguments)
-
-
-class _QuietHandler(WSGIRequestHandler):
-    """Keeps scrapes out of the log."""
-
-    def log_message(self, format: str, *arguments: Any) -> None:
-        """A scrape is not news."""
-
-
-class _Ipv6Server(ThreadingWSGIServer):
-    """For a host such as `::`."""
-
-    address_family = socket.AF_INET6
-
-
-def serve_metrics(tally: Tally, settings: Settings, host: str, port: int) -> None:
-    registry = CollectorRegistry()
-    registry.register(TallyCollector(tally, settings))
-    ProcessCollector(registry=registry)
-    metrics = make_wsgi_app(registry)
-    probes = {
-        "/healthz": tally.is_healthy,
-        "/readyz": lambda: tally.ready and tally.connected,
-    }
-
-    def application(environment: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
-        if environment["PATH_INFO"] not in probes:
-            return metrics(environment, respond)
-        status = "200 OK" if probes[environment["PATH_INFO"]]() else "503 Service Unavailable"
-        respond(status, [("Content-Type", "text/plain")])
-        return [f"{status}\n".encode()]
-
-    kind = _Ipv6Server if ":" in host else ThreadingWSGIServer
-    try:
-        server = make_server(host.strip("[]"), port, application, kind, _QuietHandler)
-    except OSError as error:
-        raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
-    threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 def _histogram(name: str, text: str, histogram: Histogram) -> Metric:

@@ -3,18 +3,22 @@
 import logging
 import time
 from datetime import timedelta
+from functools import partial
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fomostream.errors import InputError
+from fomostream.incident import Judgement
 from fomostream.io.fields import Parsed
+from fomostream.io.handover import Handover
 from fomostream.io.incident_lines import Deliver
 from fomostream.io.json_format import JsonFormat
 from fomostream.io.names import NameCheck
 from fomostream.io.protocols import Format, Sink, Source
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.tally import Tally
+from fomostream.io.viewer import NotTaken, Viewer
 from fomostream.keyed import Streams
 from fomostream.settings import show_span
 from fomostream.state.dialect import Dialect
@@ -29,9 +33,11 @@ log = logging.getLogger(__name__)
 class Pipe:
     """One run over a file, a pipe or Prometheus."""
 
-    def __init__(self, streams: Streams, tally: Tally, state: StateFolder | None, deliver: Deliver) -> None:
+    def __init__(
+        self, streams: Streams, tally: Tally, state: StateFolder | None, deliver: Deliver, viewer: Viewer | None = None
+    ) -> None:
         self.streams, self.tally, self.state, self.deliver = streams, tally, state, deliver
-        self.names = NameCheck(streams)
+        self.names, self.viewer, self._handover = NameCheck(streams), viewer or Viewer(), Handover()
         self._begun = self._undelivered = False
 
     def run(self, source: Source, sink: Sink) -> None:
@@ -61,10 +67,13 @@ class Pipe:
         # Where results go to the terminal too, their own `warmup` status is the progress.
         bar = tqdm(unit=source.unit, unit_scale=True, leave=False, miniters=0, disable=sink.is_terminal or None)
         dialect = self.state.dialect if self.state else Dialect()
+        takes_verdicts = sink.is_durable or not self.state
+        show = partial(self.viewer.show, {None: self.streams}, self._handover.give if takes_verdicts else _refuse)
+        show()
         with bar, logging_redirect_tqdm([logging.getLogger("fomostream")]):
             for item in source.batches(self.streams.routing.key, dialect, self.streams.known_names()):
                 self.tally.ready, self.tally.connected = source.is_current, source.connected
-                if sink.is_durable:
+                if takes_verdicts:
                     self._take_verdicts()
                 if item:
                     self._score(*item, sink)
@@ -74,6 +83,7 @@ class Pipe:
                 bar.update(source.position - bar.n)
                 self.tally.note_progress()
                 self.tally.read_gauges([self.streams])
+                show()
                 if self.state:
                     self.state.save_if_due(idle=not item)
 
@@ -85,7 +95,7 @@ class Pipe:
             length = show_span(warmup) if isinstance(warmup, timedelta) else f"{warmup:,} records"
             log.info(f"warming up on the first {length}" + " of each key" * bool(parsed.batch.keys))
         self._undelivered = True
-        results = streams.process(parsed.batch)
+        results = self.viewer.process(streams, parsed.batch)
         self.names.see_time(streams)
         form.bands = streams.settings.bands
         sink.write(form, parsed, results)
@@ -93,12 +103,15 @@ class Pipe:
         self._delivered(parsed.batch, results, arrived)
 
     def _take_verdicts(self) -> None:
-        if self.state and (waiting := waiting_verdicts(self.state.folder)):
-            batch, self._undelivered = Batch.of_verdicts(waiting.values()), True
-            self._delivered(batch, self.streams.process(batch), time.monotonic())
-            self.state.save()
-            for path in waiting:
-                path.unlink()
+        waiting = waiting_verdicts(self.state.folder) if self.state else {}
+        with self._handover.taking() as given:
+            if waiting or given:
+                batch, self._undelivered = Batch.of_verdicts([*waiting.values(), *given]), True
+                self._delivered(batch, self.viewer.process(self.streams, batch), time.monotonic())
+                if self.state:
+                    self.state.save()
+        for path in waiting:
+            path.unlink()
 
     def _delivered(self, batch: Batch, results: Results, arrived: float) -> None:
         self.deliver(batch, results)
@@ -121,3 +134,7 @@ class Pipe:
             log.warning(f"the state in {self.state.folder} ends after the first {count:,} records of this input")
         elif self.state:
             self.state.save()
+
+
+def _refuse(id: str, verdict: Judgement) -> None:
+    raise NotTaken("a run that writes Parquet saves its state only at its end. Use `fomostream verdict --state` then")

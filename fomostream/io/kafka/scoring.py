@@ -19,6 +19,7 @@ from fomostream.io.kafka.state_log import StateLog
 from fomostream.io.kafka.topics import Topics
 from fomostream.io.kafka.transactions import Message, Refused
 from fomostream.io.names import NameCheck
+from fomostream.io.viewer import Viewer
 from fomostream.settings import KAFKA_TIME
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
@@ -37,8 +38,8 @@ class Step(NamedTuple):
 class Scoring:
     """Owned by a worker. What it learns of the topics outlasts a session."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster, self.topics = cluster, Topics({}, {})
+    def __init__(self, cluster: Cluster, viewer: Viewer) -> None:
+        self.cluster, self.viewer, self.topics = cluster, viewer, Topics({}, {})
         self.limits: dict[str, Limits] = {}
         self.names: NameCheck | None = None
         # Topics that the ACLs do not allow.
@@ -70,7 +71,7 @@ class Scoring:
         streams, output, messages = state.streams, self.cluster.output_topic, read.messages
         if news := streams.pager.new_verdicts(verdicts):
             batch = Batch.of_verdicts(news)
-            yield self._step(state, batch, streams.process(batch), [])
+            yield self._step(state, batch, self.viewer.process(streams, batch), [])
         if messages and is_new:
             self.names = self.names or NameCheck(streams)
         bands = streams.settings.bands
@@ -83,7 +84,7 @@ class Scoring:
             batch = _with_timestamps(parsed.batch, own) if streams.settings.time == KAFKA_TIME else parsed.batch
             offsets = np.array([message.offset for message in own])
             batch = batch._replace(rejected=batch.rejected | answers.refusals(), offsets=offsets)
-            results = streams.process(batch)
+            results = self.viewer.process(streams, batch)
             if self.names:
                 self.names.see_time(streams)
             yield self._step(state, batch, results, answers.render(results))

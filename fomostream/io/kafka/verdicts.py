@@ -1,7 +1,10 @@
 """Verdicts on incidents, in a compacted topic of one partition that every worker of the group reads."""
 
 import threading
+from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain
+from typing import Any
 
 from kafka import TopicPartition
 from kafka.errors import KafkaError
@@ -16,15 +19,30 @@ SPELLINGS = {encode(each): each for each in Judgement}
 RETRY_SECONDS = 2.0
 
 
-def send_verdict(cluster: Cluster, id: str, verdict: Judgement) -> None:
-    incidents = require_topics(cluster, cluster.verdict_topic, cluster.incident_topic)[-1].partitions
+def committed(cluster: Cluster, topic: str) -> Iterator[Any]:
+    """The messages that it has now."""
+    places = [TopicPartition(topic, index) for index in range(require_topics(cluster, topic)[0].partitions)]
     with closing(cluster.consumer()) as consumer:
-        consumer.assign(places := [TopicPartition(cluster.incident_topic, index) for index in range(incidents)])
-        ends, found = end_offsets(consumer, places), False
-        while not found and any((consumer.position(place, 30_000) or 0) < ends[place] for place in places):
-            found = any(message.key == encode(id) for messages in consumer.poll(200).values() for message in messages)
-    if not found:
+        consumer.assign(places)
+        ends = end_offsets(consumer, places)
+        while any((consumer.position(place, 30_000) or 0) < ends[place] for place in places):
+            yield from chain.from_iterable(consumer.poll(200).values())
+
+
+def verdicts_so_far(cluster: Cluster) -> dict[str, Judgement]:
+    messages = committed(cluster, cluster.verdict_topic)
+    return {decode(each.key): SPELLINGS[each.value] for each in messages if each.key and each.value in SPELLINGS}
+
+
+def send_verdict(cluster: Cluster, id: str, verdict: Judgement) -> None:
+    require_topics(cluster, cluster.verdict_topic)
+    if not any(message.key == encode(id) for message in committed(cluster, cluster.incident_topic)):
         raise InputError(f"the topic {cluster.incident_topic!r} has no incident {id!r}")
+    write_verdict(cluster, id, verdict)
+
+
+def write_verdict(cluster: Cluster, id: str, verdict: Judgement) -> None:
+    """It returns once the broker has it."""
     with closing(cluster.producer(None)) as producer:
         sent = producer.send(cluster.verdict_topic, encode(verdict), encode(id), partition=0)
         producer.flush(30)

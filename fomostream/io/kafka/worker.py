@@ -25,6 +25,7 @@ from kafka import ConsumerRebalanceListener, KafkaProducer, OffsetAndMetadata, T
 from kafka.structs import MemberState
 
 from fomostream.errors import InputError
+from fomostream.incident import Judgement
 from fomostream.io.incident_lines import Deliver
 from fomostream.io.kafka.cluster import Cluster
 from fomostream.io.kafka.monitor import Monitor
@@ -41,9 +42,10 @@ from fomostream.io.kafka.topics import (
     start_at_latest,
 )
 from fomostream.io.kafka.transactions import FATAL, Message, Refused, close, commit
-from fomostream.io.kafka.verdicts import VerdictReader
+from fomostream.io.kafka.verdicts import VerdictReader, write_verdict
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.tally import Tally
+from fomostream.io.viewer import NotTaken, Viewer
 from fomostream.keyed import Streams
 from fomostream.preload import preload_kernels
 
@@ -57,11 +59,13 @@ STOP_SECONDS = 20.0
 class Worker(ConsumerRebalanceListener):
     """One member of a consumer group."""
 
-    def __init__(self, cluster: Cluster, new_streams: Callable[[], Streams], tally: Tally, deliver: Deliver) -> None:
+    def __init__(
+        self, cluster: Cluster, new_streams: Callable[[], Streams], tally: Tally, deliver: Deliver, viewer: Viewer
+    ) -> None:
         self.cluster, self.new_streams, self.tally, self.deliver = cluster, new_streams, tally, deliver
-        self.transactional_id = f"{cluster.group}.{uuid.uuid4()}"
+        self.viewer, self.transactional_id = viewer, f"{cluster.group}.{uuid.uuid4()}"
         self.reassigned, self.stopping = threading.Event(), threading.Event()
-        self.scoring, self.verdicts = Scoring(cluster), VerdictReader(cluster, self.stopping)
+        self.scoring, self.verdicts = Scoring(cluster, viewer), VerdictReader(cluster, self.stopping)
         self.reader, self.key = _reader(cluster, self.stopping), new_streams().routing.key
         self.held: Partitions | None = None
         self.monitor = Monitor(cluster, tally, lambda: dict(held.offsets) if (held := self.held) else {})
@@ -133,6 +137,7 @@ class Worker(ConsumerRebalanceListener):
                 # In a rebalance, `generation` may be newer than what is held, or none. Neither would be refused.
                 elif generation.state == MemberState.STABLE:
                     self._score_and_commit(held, polled, producer, generation)
+                self.viewer.show({place.partition: state.streams for place, state in held.logs.items()}, self._judge)
                 self.tally.ready = has_joined and not self.reader.is_waiting
                 if self.reader.is_waiting:
                     # A restart would not bring the registry back.
@@ -141,6 +146,16 @@ class Worker(ConsumerRebalanceListener):
 
     def _let_go(self) -> None:
         self.held, self.tally.ready = None, False
+        self.viewer.show({}, self._judge)
+
+    def _judge(self, id: str, verdict: Judgement) -> None:
+        """From a server's thread. It comes back through the topic, as any verdict does."""
+        if self.cluster.verdict_topic in self.scoring.forbidden:
+            raise NotTaken(f"the broker's ACLs do not allow the topic {self.cluster.verdict_topic!r}")
+        try:
+            write_verdict(self.cluster, id, verdict)
+        except (errors.KafkaError, OSError, InputError) as error:
+            raise NotTaken(self.cluster.explain(error)) from None
 
     def _restored(self, partition: int) -> StateLog:
         topic_id = self.scoring.topics.described[self.cluster.topic].id

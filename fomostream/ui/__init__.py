@@ -1,0 +1,1 @@
+"""The live view and the API of a running worker."""
