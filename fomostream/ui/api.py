@@ -25,8 +25,9 @@ def api(site: Site) -> Blueprint:
 
     @routes.post("/incidents/<id>/verdict")
     def verdict(id: str) -> Entry:
-        credentials = request.authorization
-        site.authorise(credentials.token if credentials and credentials.type == "bearer" else None)
+        # Flask's own reading would take a token with an equals sign in it for a list of parameters.
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        site.authorise(token if scheme.lower() == "bearer" else None)
         site.incident(id)
         try:
             given = json.loads(request.get_data())["verdict"]

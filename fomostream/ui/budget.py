@@ -6,7 +6,7 @@ import time
 from fomostream.ui.live import Live
 
 # Of one core while scoring is busy, and the seconds of work that can be saved up.
-SHARE, SAVINGS = 0.05, 1.0
+SHARE, SAVINGS = 0.04, 1.0
 
 
 class Budget:
@@ -24,7 +24,8 @@ class Budget:
 
     @property
     def is_ample(self) -> bool:
-        return self.left > SAVINGS / 2 or not self._live.is_busy
+        """For work that can wait. The savings are for work that cannot."""
+        return self.left > 0.9 * SAVINGS or not self._live.is_busy
 
     def wait(self) -> None:
         while (left := self.left) < 0 and self._live.is_busy:

@@ -35,10 +35,11 @@ class Gallery:
     def plots(self, place: Place, columns: tuple[str, ...], id: str = "", span: Span | None = None) -> list[Plot]:
         """For a key's page, or that of the incident `id`. Only columns that have numbers get one."""
         page, source = (place, columns, id), (self._live.count(place), span)
-        if self._will_do(drawn := self._drawn.get(page), source) and drawn:
+        # Nobody waits for a turn who can be shown a plot that is not yet stale.
+        if (drawn := self._drawn.get(page)) and self._will_do(drawn, source, not self._lock.locked()):
             return drawn.plots
         with self._lock:
-            if self._will_do(drawn := self._drawn.get(page), source) and drawn:
+            if (drawn := self._drawn.get(page)) and self._will_do(drawn, source, True):
                 return drawn.plots
             past = history(self._live, place, columns)
             plots = [each for name in past.columns if (each := plot(past, name, span, self._zone))] if past else []
@@ -48,8 +49,6 @@ class Gallery:
                 del self._drawn[next(iter(self._drawn))]
             return plots
 
-    def _will_do(self, drawn: Drawn | None, source: tuple[int, Span | None]) -> bool:
-        if drawn is None:
-            return False
-        is_wanted = drawn.source != source and self._budget.is_ample
+    def _will_do(self, drawn: Drawn, source: tuple[int, Span | None], is_free: bool) -> bool:
+        is_wanted = is_free and drawn.source != source and self._budget.is_ample
         return time.monotonic() - drawn.time < (FRESH_SECONDS if is_wanted else STALE_SECONDS)

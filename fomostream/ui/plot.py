@@ -1,6 +1,6 @@
 """One column's history as the shapes of a plot, which `plot.html` draws.
 
-Matplotlib only picks the ticks. Its figures hold the interpreter for a tenth of a second each, which scoring would wait
+Matplotlib only picks the ticks. Its figures hold the interpreter for 60 ms or more each, which scoring would wait
 for, and their text shrinks with them on a phone. Here the curve stretches and the text keeps its size.
 """
 

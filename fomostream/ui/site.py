@@ -14,6 +14,8 @@ from fomostream.ui.budget import Budget
 from fomostream.ui.gallery import Gallery
 from fomostream.ui.live import Live
 
+# Real ones are far shorter.
+LONGEST_ID = 64
 READ_ONLY = "This worker is read-only. To give verdicts here, start it with FOMOSTREAM_API_TOKEN set to a secret."
 
 
@@ -32,6 +34,7 @@ class Site:
             raise ServiceUnavailable("This worker is starting, or joining its group. Try again in a moment.")
 
     def incident(self, id: str) -> Incident:
+        id = id[:LONGEST_ID]
         if found := self.live.find(id):
             return found
         held, partition = self.live.held, partition_of(id)
