@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-import waitress
 from prometheus_client import CollectorRegistry, Info, ProcessCollector, make_wsgi_app
+from waitress.server import create_server
 
 from fomostream.errors import InputError
 from fomostream.io.metrics import TallyCollector
@@ -55,7 +55,7 @@ def serve(tally: Tally, settings: Settings, host: str, port: int, view: View | N
 
     # It would remark on every request that has to wait.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    server = waitress.create_server(
+    server = create_server(
         application,
         sockets=[_listening(host, port)],
         threads=SPARE_THREADS + VIEW_THREADS * bool(view),

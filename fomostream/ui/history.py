@@ -83,7 +83,7 @@ def _narrowed(schema: Schema, wanted: tuple[str, ...]) -> Schema:
 
 
 def _bands(live: Live, copy: Key, rows: np.ndarray, status: np.ndarray) -> dict[str, np.ndarray]:
-    settings = replace(live.settings, warmup=min(SETTLING_RECORDS, np.count_nonzero(status) // 2))
+    settings = replace(live.settings, warmup=min(SETTLING_RECORDS, int(np.count_nonzero(status)) // 2))
     replay = Pass([copy], [len(rows)], rows)
     replay.hints["status"] = status
     replay.run(Do.BOTH | Do.UNREVIEWED, rules_of(settings, with_bands=True), live.model)

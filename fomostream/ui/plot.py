@@ -67,12 +67,13 @@ def plot(history: History, column: str, span: Span | None, zone: tzinfo) -> Plot
         edges = np.flatnonzero(np.diff(np.r_[0, np.maximum.reduceat(history.is_held[rows], starts), 0]))
         spans = np.r_[times[starts], last][edges].reshape(-1, 2) - first
     x_ticks, period = _time_ticks(first, last, zone) if history.has_clock else (_ticks(first, last, True), "")
+    expected = down(least[:, 1] / 2 + most[:, 1] / 2)
     return Plot(
         column,
         column in history.rates,
         history.has_clock,
         _path(x, down(least[:, 0]), down(most[:, 0]), is_after_gap),
-        _path(x, *[down(least[:, 1] / 2 + most[:, 1] / 2)] * 2, is_after_gap),
+        _path(x, expected, expected, is_after_gap),
         _path(x, down(least[:, 2]), down(most[:, 3]), is_after_gap, is_filled=True),
         [(round(100 * (at - first) / (last - first), 2), label) for at, label in x_ticks],
         [(round(100 * (top - at) / (top - bottom), 2), label) for at, label in _ticks(bottom, top)],
@@ -117,7 +118,7 @@ def _ticks(low: float, high: float, are_whole: bool = False) -> list[tuple[float
     # The fewest digits that tell them apart, and show each as it is.
     close = abs(ticks[1] - ticks[0]) / 1000
     digits = next((n for n in range(6, 16) if all(abs(float(f"{at:.{n}g}") - at) <= close for at in ticks)), 16)
-    return [(at, f"{at if abs(at) > close else 0:,.{digits}g}") for at in ticks.tolist() if low <= at <= high]
+    return [(at, f"{at if abs(at) > close else 0:,.{digits}g}") for at in map(float, ticks) if low <= at <= high]
 
 
 def _time_ticks(first: float, last: float, zone: tzinfo) -> tuple[list[tuple[float, str]], str]:
