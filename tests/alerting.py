@@ -22,8 +22,8 @@ RULES = DEPLOY / "prometheus" / "alerts.yml"
 
 
 @contextmanager
-def alerting(folder, target, rules=RULES):
-    """For the worker on port `target`: a way to query Prometheus, and the alerts that each receiver has been sent."""
+def alerting(folder, *ports, rules=RULES):
+    """For the workers on these ports: a way to query Prometheus, and the alerts that each receiver has been sent."""
     require("prometheus", "prometheus-alertmanager")
     sent, port, manager = defaultdict(list), free_port(), f"127.0.0.1:{free_port()}"
 
@@ -38,11 +38,12 @@ def alerting(folder, target, rules=RULES):
         status, body = get(port, "/api/v1/query?" + urlencode({"query": expression}))
         return json.loads(body)["data"]["result"] if status == 200 else []
 
+    targets = [f"127.0.0.1:{each}" for each in ports]
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [str(rules)],
         "alerting": {"alertmanagers": [{"static_configs": [{"targets": [manager]}]}]},
-        "scrape_configs": [{"job_name": "fomostream", "static_configs": [{"targets": [f"127.0.0.1:{target}"]}]}],
+        "scrape_configs": [{"job_name": "fomostream", "static_configs": [{"targets": targets}]}],
     }
     routing = yaml.safe_load(RULES.with_name("alertmanager.yml").read_text())
     routing["route"] |= {"group_wait": "1s", "group_interval": "1s"}
@@ -64,6 +65,13 @@ def alerting(folder, target, rules=RULES):
             stack.callback(server.kill)
         wait_for(lambda: query("fomostream_outliers_total"))
         yield query, sent
+
+
+def alert_link(ports, key, folder):
+    """The one that the pager is sent for this key."""
+    with alerting(folder, *ports) as (_, sent):
+        alerts = wait_for(lambda: [each for each in sent["operators"] if each["labels"].get("key") == key])
+    return alerts[0]["annotations"]["graph"]
 
 
 def paste_verdict(alert):

@@ -21,8 +21,11 @@ groups:
             {{- else }} its records are unusual, though no one column stands out.{{ end }}
             {{- range print "max(fomostream_incident_start_timestamp_seconds" $own ") > 0" | query }} Since {{ humanizeTimestamp .Value }}.{{ end }}
             {{- " " }}Incident {{ $labels.id }}.
+          # The incident's page, on the worker that has it. Without --ui, a graph in Prometheus.
           graph: |-
-            {{ $externalURL }}{{ printf "{__name__=~'fomostream_incident_value|fomostream_incident_expected',id=%q}" $labels.id | graphLink }}
+            {{ with printf "fomostream_ui_info and on (job, instance) fomostream_incident_open{job=%q,id=%q}" $labels.job $labels.id | query -}}
+            {{ . | first | label "url" }}/incidents/{{ $labels.id }}
+            {{- else }}{{ $externalURL }}{{ printf "{__name__=~'fomostream_incident_value|fomostream_incident_expected',id=%q}" $labels.id | graphLink }}{{ end }}
           runbook: |-
             {{ with printf "fomostream_verdict_info{job=%q}" $labels.job | query -}}
             If all is well, run: fomostream verdict {{ $labels.id }} normal {{ . | first | label "arguments" }}
@@ -32,7 +35,10 @@ groups:
         expr: max by (job, id, kind, key, severity) (fomostream_incident_start_timestamp_seconds{kind="silent"})
         annotations:
           summary: "{{ or $labels.key $labels.job }} has missed many of its usual records since {{ humanizeTimestamp $value }}. Incident {{ $labels.id }}."
-          runbook: Check the device and its link. If keys are retired now and then, set --forget-after.
+          runbook: |-
+            Check the device and its link. If keys are retired now and then, set --forget-after.
+            {{- with printf "fomostream_ui_info and on (job, instance) fomostream_incident_open{job=%q,id=%q}" $labels.job $labels.id | query }}
+              {{- " " }}See {{ . | first | label "url" }}/incidents/{{ $labels.id }}{{ end }}
 
       - alert: FomostreamIncidentsOverCap
         expr: sum by (job, severity) (fomostream_unlisted_incidents) > 0

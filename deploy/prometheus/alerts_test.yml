@@ -53,6 +53,25 @@ tests:
       exp_annotations:
         summary: fomostream has 3 more open incidents than have alerts of their own.
         runbook: So many at once have a common cause. The incident topic or file lists them all.
+- name: a silence links to its page on the worker that has it
+  interval: 1m
+  input_series:
+  - series: fomostream_incident_open{job="fomostream",id="p1-1",kind="silent",instance="b"}
+    values: '1'
+  - series: fomostream_incident_start_timestamp_seconds{job="fomostream",id="p1-1",kind="silent",instance="b",severity="critical"}
+    values: '1738540800'
+  - series: fomostream_ui_info{job="fomostream",instance="a",url="https://ops.example.com/a/ui"}
+    values: '1'
+  - series: fomostream_ui_info{job="fomostream",instance="b",url="https://ops.example.com/b/ui"}
+    values: '1'
+  alert_rule_test:
+  - eval_time: 0m
+    alertname: FomostreamKeySilent
+    exp_alerts:
+    - exp_labels: {job: fomostream, severity: critical, id: p1-1, kind: silent}
+      exp_annotations:
+        summary: fomostream has missed many of its usual records since 2025-02-03 00:00:00 +0000 UTC. Incident p1-1.
+        runbook: Check the device and its link. If keys are retired now and then, set --forget-after. See https://ops.example.com/b/ui/incidents/p1-1
 - name: a rate, text, a missing cell and no column are put in words, with no clock and no state
   interval: 1m
   input_series:

@@ -192,7 +192,7 @@ def test_a_warning_is_a_ticket_and_each_outage_is_one_page_that_can_be_acted_on(
 @pytest.mark.slow
 def test_the_released_rules_fire_on_the_released_metrics(pumps, tmp_path):
     released = FIXTURES / "alerts-2.yml"
-    with worker(tmp_path) as (port, feed), alerting(tmp_path, port, released) as (query, sent):
+    with worker(tmp_path) as (port, feed), alerting(tmp_path, port, rules=released) as (query, sent):
         feed(pumps[~during(pumps, "p0", 350)])
         wait_for(lambda: len(sent["operators"]) >= 3)
         names = set(re.findall(r"\b(?:fomostream|process)_\w+", released.read_text()))

@@ -16,7 +16,7 @@ from tests.paging.helpers import during, fleet
 def watched(new_topic, tmp_path):
     """A topic with a worker, a way to query Prometheus, and what the pager has been sent."""
     topic = new_topic()
-    worker = topic.worker("--key", "pump", "--group", f"our-{topic.name}").ready()
+    worker = topic.worker("--key", "pump", "--ui", "--group", f"our-{topic.name}").ready()
     with alerting(tmp_path, worker.port) as (query, sent):
         yield topic, query, sent["operators"]
 
