@@ -1,6 +1,7 @@
 """The routes under /ui."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
@@ -11,6 +12,7 @@ from werkzeug import Response
 from werkzeug.exceptions import BadRequest, NotFound
 
 from fomostream.incident import Incident, Judgement, Kind, Resolution, Severity, partition_of
+from fomostream.io.reasons import readable
 from fomostream.settings import NEVER, Settings
 from fomostream.ui.census import Place
 from fomostream.ui.entries import entry, in_order, what_happened
@@ -129,7 +131,7 @@ class Pages:
         }
 
     def _told(self, incident: Incident) -> dict[str, Any]:
-        fields = entry(incident, None)
+        fields = entry(replace(incident, causes=list(map(readable, incident.causes))), None)
         if fields["start"] and fields["end"]:
             since = f"{datetime.fromisoformat(fields['start']).astimezone(self.site.zone):%Y-%m-%d %H:%M:%S}"
             length = str(timedelta(seconds=round(max(incident.end - incident.start, 0))))

@@ -5,9 +5,17 @@ function replace(part, fresh) {
   const selection = getSelection();
   const isSelected = !selection.isCollapsed && selection.containsNode(part, true);
   if (isSelected || part.isEqualNode(fresh)) return;
-  const focused = part.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  const links = () => [...part.querySelectorAll("a")];
+  const twin = (old) => old && links().find((link) => link.href === old.href);
+  const top = (element) => element.getBoundingClientRect().top;
+  const isInView = (link) => top(link) >= 0 && top(link) < innerHeight;
+  // The link that has the focus keeps it. In a list that has been scrolled, a row stays put as others come above it.
+  const focused = links().find((link) => link === document.activeElement);
+  const held = scrollY > 0 && [focused, ...links()].find((link) => link?.closest(".rows") && isInView(link));
+  const before = held && top(held);
   part.replaceChildren(...fresh.childNodes);
-  [...part.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
+  twin(focused)?.focus({ preventScroll: true });
+  if (twin(held)) scrollBy(0, top(twin(held)) - before);
 }
 
 async function refresh() {
