@@ -74,3 +74,17 @@ def run(tmp_path):
         return Ran(result.exit_code, result.stdout_bytes, result.stderr)
 
     return run
+
+
+@pytest.fixture
+def page():
+    """A tab of a real Chromium. An error in a script, or anything that a page's own policy blocks, fails the test."""
+    require("chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page, errors = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
+        yield page
+    assert errors == []
