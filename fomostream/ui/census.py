@@ -68,9 +68,9 @@ class Census:
 
 
 def _progress(key: Key, warmup: Span) -> float:
-    head = key.block.head
-    if not isinstance(warmup, timedelta):
-        return min(int(head["records"]) / max(warmup, 1), NEARLY)
-    if head["has_clock"]:
-        return min(abs(float(head["clock"]["reached"] - head["began"])) / warmup.total_seconds(), NEARLY)
-    return min(int(head["records"]) / WARMUP, NEARLY)
+    """A block that is on a GPU stays there: its pace is read from the copy at home."""
+    if isinstance(warmup, timedelta):
+        head = getattr(key.block, "home", key.block).head
+        pace = float(head["clock"]["pace"]) if head["has_clock"] else 0
+        warmup = round(warmup.total_seconds() / pace) if pace > 0 else WARMUP
+    return min(int(key.block.counts["records"]) / max(warmup, 1), NEARLY)
