@@ -135,7 +135,7 @@ def page_times(keys: int, folder: Path) -> dict[str, float]:
 
 
 @click.command()
-@click.option("--minutes", default=3 * FULL, show_default=True, help="Of each key's records, for the throughput.")
+@click.option("--minutes", default=FULL + 8000, show_default=True, help="Of each key's records, for the throughput.")
 @click.option("--keys", default=100_000, show_default=True)
 def main(minutes: int, keys: int) -> None:
     """Throughput with ten readers, and each page's time with many keys."""
