@@ -33,6 +33,7 @@ def from_git(folder):
 
 
 @pytest.mark.parametrize("source", [from_wheel, from_git])
+@pytest.mark.slow
 def test_an_install_runs_the_demo_from_outside_the_checkout(tmp_path, source):
     site = tmp_path / "site"
     subprocess.run([*PIP, "install", *OFFLINE, "--target", site, source(tmp_path / "source")], check=True)
@@ -53,19 +54,20 @@ def copy(tmp_path):
 
 
 def run_a_kernel(copy, **environment):
-    """What it makes of 1e50, and whether it came from the cache. It reads a constant from another file."""
+    """What it makes of 1e9, and whether it came from the cache. It reads a constant from another file."""
     code = (
-        "import numpy; from fomostream.schema.features import _numbers as kernel;"
-        "print(kernel(numpy.array([[1e50]]), numpy.array([0])).item(), bool(kernel.stats.cache_hits))"
+        "import numpy; from fomostream.schema.clock import _read_stamps as kernel;"
+        "kernel(numpy.array([1e9]), numpy.empty((2, 0)), found := numpy.empty((2, 1)));"
+        "print(found[0, 0], bool(kernel.stats.cache_hits))"
     )
     environment = os.environ | {"PYTHONPATH": str(copy.parent), "NUMBA_CACHE_DIR": ""} | environment
     return subprocess.check_output([sys.executable, "-c", code], cwd=copy.parent, env=environment, text=True).split()
 
 
 def test_an_upgrade_compiles_again_the_kernels_that_import_a_changed_file(copy):
-    assert [run_a_kernel(copy), run_a_kernel(copy)] == [["1e+50", "False"], ["1e+50", "True"]]
+    assert [run_a_kernel(copy), run_a_kernel(copy)] == [["1000000000.0", "False"], ["1000000000.0", "True"]]
     changed = copy / "schema" / "cells.py"
-    changed.write_text(changed.read_text().replace("LARGEST = 1e100", "LARGEST = 1e10"))
+    changed.write_text(changed.read_text().replace("LARGEST = 1e100", "LARGEST = 1e8"))
     assert run_a_kernel(copy) == ["nan", "False"]
 
 
@@ -73,7 +75,7 @@ def test_kernels_run_where_no_folder_can_be_written(copy):
     # Permissions do not stop root, but a file in a folder's place does.
     for package in list(copy.rglob("__init__.py")):
         package.with_name("__pycache__").touch()
-    assert run_a_kernel(copy, HOME=os.devnull, XDG_CACHE_HOME=os.devnull) == ["1e+50", "False"]
+    assert run_a_kernel(copy, HOME=os.devnull, XDG_CACHE_HOME=os.devnull) == ["1000000000.0", "False"]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ ORDERED, UNORDERED = 5.0, 3.5
 # With fewer rows than this, they are taken to have one.
 FEWEST_FOR_ORDER = 128
 FEWEST_RETURNS = 12
+# Modes are further apart than this share of a column's range.
+MODE_GAP = 0.3
 
 
 def infer_schema(
@@ -40,6 +42,8 @@ def infer_schema(
     numbers = [names[name] for name, role in roles.items() if role is Role.NUMBER]
     categories = category_values(context[:, [names[name] for name, role in roles.items() if role is Role.CATEGORY]])
     tables = Tables.BESIDE if (categories != categories[:1]).any() else Tables.NONE
+    if len(numbers) > 1 and (before.tables is Tables.BESIDE or _has_modes(context[:, numbers])):
+        tables = Tables.BESIDE
     if settings.temporal == "off" or not (numbers or settled):
         tables = Tables.LEADING
     elif len(numbers) > 1 and len(latest) >= FEWEST_FOR_ORDER and not (is_seasonal or settled):
@@ -79,6 +83,16 @@ def reports_on_change(rows: np.ndarray) -> bool:
     latest = rows[-JUDGED_ROWS:]
     repeats, returns = (np.count_nonzero((latest[lag:] == latest[:-lag]).all(axis=1)) for lag in (1, 2))
     return bool(returns >= FEWEST_RETURNS * (1 + 2 * repeats))
+
+
+def _has_modes(cells: np.ndarray) -> bool:
+    """Whether most measurements keep to a few levels. No line through those says which levels go together."""
+    sample = np.sort(np.where(is_number(cells), cells, np.nan)[:: len(cells) // FEWEST_FOR_ORDER + 1], axis=0)
+    inner = sample[len(sample) // 20 : len(sample) - len(sample) // 20] / 2
+    gaps = np.diff(inner, axis=0)
+    is_split = gaps.max(axis=0, initial=0) > MODE_GAP * (inner[-1] - inner[0])
+    split = np.count_nonzero(is_split & (np.count_nonzero(gaps, axis=0) > ENOUGH_VALUES))
+    return bool(split >= max(cells.shape[1] / 2, 2))
 
 
 def _kept(rows: np.ndarray, admitted: np.ndarray) -> np.ndarray:

@@ -22,6 +22,8 @@ REPLACING = 4
 NEAR = 64
 # The Pareto shape is the first for each cluster, and under the second: real tails are heavier than an exponential one.
 TRUST, LIGHTEST_TAIL = 0.5, 25.0
+# The least shape grows from 1 to this as the ring fills.
+HEAVIEST_TAIL = 2.0
 
 
 @step
@@ -77,5 +79,6 @@ def fit_tail(calibrator: Record) -> None:
     calibrator.scale = max(excess / (count - 1), FLATTEST_TAIL)
     # The high scores that are near one, beyond those that chance would put there.
     calibrator.cluster = max(2 * (pairs / max(highs, 1) - reach * highs / size), 0.0)
+    least = 1 + (HEAVIEST_TAIL - 1) * size / CALIBRATING
     # It knows its tail only as well as the number of clusters tells.
-    calibrator.shape = max(1 / ((1 + calibrator.cluster) / (TRUST * count) + 1 / LIGHTEST_TAIL), 1.0)
+    calibrator.shape = max(1 / ((1 + calibrator.cluster) / (TRUST * count) + 1 / LIGHTEST_TAIL), least)

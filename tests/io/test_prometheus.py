@@ -318,6 +318,7 @@ def victoria(tmp_path):
             process.kill()
 
 
+@pytest.mark.slow
 def test_the_seconds_that_victoriametrics_hides_are_waited_for(victoria, tmp_path):
     """Each sample's value is its time, so one that the server has made up shows."""
     now, url, scores = int(time.time()), f"http://127.0.0.1:{victoria}", tmp_path / "scores"

@@ -4,6 +4,7 @@ import base64
 import time
 
 import numpy as np
+import pytest
 
 from tests.helpers import HOUR, MONDAY, get, noisy, office, wait_for
 from tests.kafka.helpers import piped, readings, without_source
@@ -36,6 +37,7 @@ def test_avro_scores_as_json_does_through_a_change_of_schema(new_topic, registry
     assert {message.key for message in topic.outputs} == {key}
 
 
+@pytest.mark.slow
 def test_an_outage_is_waited_out_and_a_stop_in_one_loses_and_doubles_nothing(new_topic, registry, rng, run):
     topic, inputs = new_topic(), readings(rng, 400)
     kinds = dict.fromkeys("abc", "double")

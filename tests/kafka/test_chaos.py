@@ -2,12 +2,15 @@ import json
 import signal
 import time
 
+import pytest
+
 from tests.helpers import get, metric, wait_for
 from tests.kafka.helpers import SESSION_SECONDS, readings
 
 PARTITIONS, WAVES, WAVE = 4, 10, 2500
 
 
+@pytest.mark.slow
 def test_each_record_and_incident_line_comes_out_once_as_in_an_undisturbed_run(new_topic, broker, rng, run, tmp_path):
     topic = new_topic(PARTITIONS)
     inputs = [readings(rng, WAVES * WAVE) for _ in range(PARTITIONS)]

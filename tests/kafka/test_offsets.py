@@ -14,6 +14,7 @@ def places(outputs):
     return sorted((output["source_partition"], output["source_offset"]) for output in outputs)
 
 
+@pytest.mark.slow
 def test_latest_is_the_moment_of_the_first_start_in_every_partition(new_topic, rng):
     topic = new_topic(2)
     for partition in range(2):
@@ -55,6 +56,7 @@ def test_an_offset_past_the_end_skips_nothing(new_topic, rng):
 
 
 @pytest.mark.parametrize("running", [False, True])
+@pytest.mark.slow
 def test_a_topic_that_is_made_again_is_read_from_its_start_with_the_same_context(new_topic, rng, running):
     topic = new_topic()
     topic.produce(readings(rng, 300))
@@ -89,6 +91,7 @@ def test_partitions_added_while_workers_run_are_read_from_their_start(new_topic,
     assert [worker.poll() for worker in workers] == [None, None]
 
 
+@pytest.mark.slow
 def test_lag_is_still_followed_after_a_partition_is_added(new_topic, rng):
     topic = new_topic()
     topic.produce(readings(rng, 5))

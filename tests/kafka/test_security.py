@@ -101,6 +101,7 @@ def test_scoring_goes_on_where_the_acls_do_not_allow_incidents(allowed, rng, vis
     assert metric(worker.port, "fomostream_incident_open", column="a") == 1
 
 
+@pytest.mark.slow
 def test_sasl_over_tls_works_and_no_password_is_logged(allowed, rng):
     topic, options, _ = allowed
     topic.produce(readings(rng, 300))
@@ -113,6 +114,7 @@ def test_sasl_over_tls_works_and_no_password_is_logged(allowed, rng):
     assert PASSWORD not in worker.log.read_text()
 
 
+@pytest.mark.slow
 def test_limits_that_the_acls_hide_are_learned_from_refusals(allowed, rng):
     topic, options, allow = allowed
     output = f"{topic.name}.hidden"

@@ -162,9 +162,11 @@ def test_a_restore_holds_the_state_once(owner, rng, monkeypatch):
     finally:
         tracemalloc.stop()
     assert len(log.streams.keys) == 60
-    assert peak < 1.5 * kept
+    # Blocks are mapped, so they are not traced.
+    assert peak - kept < 0.5 * len(state.dump_streams(log.streams))
 
 
+@pytest.mark.slow
 def test_scores_outlast_a_kill_and_a_zombie_between_the_pieces_of_snapshots(topic, owner, rng, run):
     options, command = ["--key", "key", "--warmup", "40"], [sys.executable, halting_worker.__file__]
     inputs = [record | {"key": key} for record, key in zip(readings(rng, 1600), "abcdefgh" * 200, strict=True)]

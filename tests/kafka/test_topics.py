@@ -97,6 +97,7 @@ def test_a_setting_that_the_broker_refuses_is_done_without(new_topic, monkeypatc
     assert settings[topic.output]["retention.ms"] == settings[topic.name]["retention.ms"] == "-1"
 
 
+@pytest.mark.slow
 def test_a_state_topic_that_will_lose_state_is_refused_unless_it_holds_some(new_topic):
     topic, policy = new_topic(), "compact,delete"
     topic.create(state := f"fomostream.{topic.name}.state", {"cleanup.policy": policy})
@@ -111,6 +112,7 @@ def test_a_state_topic_that_will_lose_state_is_refused_unless_it_holds_some(new_
     assert "so retention will delete state" in topic.worker().ready().log.read_text()
 
 
+@pytest.mark.slow
 def test_a_transaction_that_stays_open_is_named_and_waited_out(new_topic):
     topic = new_topic()
     topic.create(state := f"fomostream.{topic.name}.state", {"cleanup.policy": "compact"})

@@ -10,6 +10,7 @@ from fomostream.io.kafka.transactions import Message, close, commit
 from tests.helpers import wait_for
 
 
+@pytest.mark.slow
 def test_a_commit_that_loses_its_broker_ends_and_the_next_producer_goes_on(new_topic, broker):
     topic = new_topic()
     cluster = Cluster(

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pytest
 from kafka import KafkaAdminClient
 
 from benchmarks.broker import free_port
@@ -25,6 +26,7 @@ def test_a_topic_scores_as_stdin_does_and_keeps_key_headers_and_timestamp(new_to
     assert {(m.key, tuple(m.headers), m.timestamp) for m in topic.outputs} == {(b"pump", (("trace", b"7"),), timestamp)}
 
 
+@pytest.mark.slow
 def test_message_timestamps_can_be_the_time_through_a_restart(new_topic, rng, run):
     topic, seconds = new_topic(), np.arange(420) * HOUR
     inputs = [{"load": load} for load in noisy(rng, office(seconds)).tolist()]
@@ -126,6 +128,7 @@ def test_keys_and_verdicts_survive_a_restart(new_topic, rng, run):
     assert (outputs[200]["is_outlier"], outputs[700]["is_outlier"]) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_verdict_given_while_no_worker_runs_is_taken_once_and_kept(new_topic, rng):
     topic, frame = new_topic(2), fleet(rng, 1, 1600)
     frame.loc[during(frame, "p0", 600, 700) | during(frame, "p0", 1300, 1400), "heat"] += 10
@@ -144,6 +147,7 @@ def test_a_verdict_given_while_no_worker_runs_is_taken_once_and_kept(new_topic, 
     assert not any(output["is_outlier"] for output in outputs[1300:1400])
 
 
+@pytest.mark.slow
 def test_state_larger_than_a_message_moves_to_the_next_worker(new_topic, rng, run):
     topic = new_topic()
     inputs = [{f"c{j}": value for j, value in enumerate(row)} for row in rng.normal(size=(2600, 100)).round(3).tolist()]
@@ -156,6 +160,7 @@ def test_state_larger_than_a_message_moves_to_the_next_worker(new_topic, rng, ru
     assert without_source(topic.read(2600)) == piped(run, inputs)
 
 
+@pytest.mark.slow
 def test_state_that_disagrees_or_is_damaged_is_refused_and_kept(new_topic, rng):
     topic = new_topic()
     topic.produce(readings(rng, 300))
@@ -232,6 +237,7 @@ def test_sigterm_leaves_the_group(new_topic, broker):
         assert admin.describe_groups([group])[group]["members"] == []
 
 
+@pytest.mark.slow
 def test_a_record_after_a_silence_longer_than_every_timeout_is_scored(new_topic, rng):
     topic = new_topic()
     timeouts = {"MAX_POLL_INTERVAL_MS": "8000", "REQUEST_TIMEOUT_MS": "9000", "CONNECTIONS_MAX_IDLE_MS": "10000"}

@@ -17,6 +17,7 @@ def test_two_runs_with_state_score_as_one(run, rng, tmp_path):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_state_is_saved_on_a_signal_and_at_intervals(run, rng, tmp_path, ending):
     values, folder = rng.normal(size=(400, 2)), tmp_path / "state"
     with subprocess.Popen(

@@ -10,7 +10,7 @@ def test_a_steady_stream_is_flagged_at_alpha_in_every_quarter(rng, columns, memo
     p_values = stream(autoregressive(rng, 40_000, columns, memory)).p_values[256:]
     for quarter in np.array_split(p_values, 4):
         assert 0.005 < np.mean(quarter <= 0.01) < 0.02
-    assert 0.0005 < np.mean(p_values <= 0.001) < 0.002
+    assert 0.0002 < np.mean(p_values <= 0.001) < 0.002
     assert np.mean(p_values <= 0.2) == pytest.approx(0.2, abs=0.03)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, where
 from fomostream.block.layout import CALIBRATING
 from fomostream.gpu.step.fields import Fields, gather, indices, put
 from fomostream.gpu.step.scalars import descending, ranked
-from fomostream.stream.conformal import ANCHOR, FLATTEST_TAIL, LIGHTEST_TAIL, NEAR, REPLACING, TIE, TRUST
+from fomostream.stream.conformal import ANCHOR, FLATTEST_TAIL, HEAVIEST_TAIL, LIGHTEST_TAIL, NEAR, REPLACING, TIE, TRUST
 
 
 def p_value(calibrator: Fields, score: Tensor) -> Tensor:
@@ -62,11 +62,12 @@ def fit_tail(calibrator: Fields, mask: Tensor) -> None:
     pairs = (is_high * (before - gather(before, (index - reach[..., None]).clamp(min=0)))).sum(2)
     # The high scores that are near one, beyond those that chance would put there.
     cluster = (2 * (pairs / highs.clamp(min=1) - reach * highs / size)).clamp(min=0)
+    least = 1 + (HEAVIEST_TAIL - 1) * size.double() / CALIBRATING
     calibrator.set(
         mask & (size >= 2),
         anchor=ranked(ordered, size.clamp(max=ANCHOR)),
         scale=(excess / (count - 1)).clamp(min=FLATTEST_TAIL),
         cluster=cluster,
         # It knows its tail only as well as the number of clusters tells.
-        shape=(1 / ((1 + cluster) / (TRUST * count.double()) + 1 / LIGHTEST_TAIL)).clamp(min=1),
+        shape=(1 / ((1 + cluster) / (TRUST * count.double()) + 1 / LIGHTEST_TAIL)).maximum(least),
     )
