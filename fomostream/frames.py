@@ -45,23 +45,27 @@ def flat(x: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def from_flat(x: dict[Any, Any]) -> tuple[tuple[str, ...], list[float], dict[float, str]]:
     """Its names, its cells and their labels. For numbers and stamps, the general way takes as long as scoring."""
-    names, labels = _names(*x), dict[float, str]()
-    cells = [cell if type(cell) is float and -LARGEST <= cell <= LARGEST else _cell(cell) for cell in x.values()]
-    if None in cells or len(cells) > MAX_COLUMNS:
-        _, values, labels = encode(names, list(x.values()), 1)
-        cells = values[0].tolist()
-    return names, cells, labels  # type: ignore[return-value]
+    try:
+        cells = [cell if type(cell) is float and abs(cell) <= LARGEST else _plain(cell) for cell in x.values()]
+        return _names(*x), cells, {}
+    except ValueError:
+        names, values, labels = encode(tuple(map(str, x)), list(x.values()), 1)
+        return names, values[0].tolist(), labels
 
 
 @lru_cache(64, typed=True)
 def _names(*features: Hashable) -> tuple[str, ...]:
+    if len(features) > MAX_COLUMNS:
+        raise ValueError("the general way refuses it")
     return tuple(map(str, features))
 
 
-def _cell(cell: Any) -> float | None:
+def _plain(cell: Any) -> float:
     if isinstance(cell, datetime.date):
         return stamps.from_object(cell)
-    return float(cell) if isinstance(cell, int | float) and -LARGEST <= cell <= LARGEST else None
+    if isinstance(cell, int | float) and abs(cell) <= LARGEST:
+        return float(cell)
+    raise ValueError("it needs the general way")
 
 
 def as_frame(table: Any, key: str | None = None) -> nw.DataFrame[Any]:

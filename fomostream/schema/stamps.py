@@ -54,6 +54,8 @@ def is_stamp(values: np.ndarray) -> np.ndarray:
 
 def from_object(cell: date | time | timedelta) -> float:
     """A duration is its seconds, which are scored like any number."""
+    if type(cell) is datetime:
+        return _code(*_parts(cell))
     if cell != cell:
         return math.nan
     if isinstance(cell, timedelta):
