@@ -15,8 +15,10 @@ from fomostream.paging.rules import CRITICAL, LEAK, ONGOING, WARNING, Rules
 from fomostream.schema.cells import Records
 from fomostream.stream.results import Results
 
-# After a fault, or a record like a dismissed alarm, this many are its aftermath.
+# After a record like a dismissed alarm, this many count for nothing.
 AFTERMATH = 24
+# After a gross fault, long averages can stay high for this many records.
+ECHO = 64
 # A column is back once it is within this share of how far it went, and is not plainly off.
 BACK_SHARE = 0.2
 # A column is plainly off with the first blame if it is also beyond the second of its spreads, and else with the third.
@@ -147,7 +149,7 @@ class Watch:
 
     def _are_back(self, causes: list[Cause]) -> bool:
         """Just after a gross fault its columns still score high, though their values are normal again."""
-        is_recent = self.count - self.borne_out <= AFTERMATH and self.level is not None and self.level.is_one_sided
+        is_recent = self.count - self.borne_out <= ECHO and self.level is not None and self.level.is_one_sided
         return is_recent and all(
             abs(each.offset) < BACK_SHARE * self.farthest.get(each.column, 0)
             and not abs(each.offset) > PLAIN_SPREADS * each.spread

@@ -21,7 +21,7 @@ REPLACING = 4
 # High scores within this many records of each other may be one cluster.
 NEAR = 64
 # The Pareto shape is the first for each cluster, and under the second: real tails are heavier than an exponential one.
-TRUST, LIGHTEST_TAIL = 0.5, 25.0
+TRUST, LIGHTEST_TAIL = 0.43, 25.0
 # The least shape grows from 1 to this as the ring fills.
 HEAVIEST_TAIL = 2.0
 

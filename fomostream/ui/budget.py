@@ -6,7 +6,7 @@ import time
 from fomostream.ui.live import Live
 
 # Of one core while scoring is busy, and the seconds of work that can be saved up.
-SHARE, SAVINGS = 0.04, 1.0
+SHARE, SAVINGS = 0.025, 0.5
 
 
 class Budget:
