@@ -42,7 +42,8 @@ class FoMoDetector(base.AnomalyDetector):
     alpha
         The share of normal records that `predict_one` flags.
     adapt_after
-        A run of outliers this long, in records or as a duration, becomes the new normal.
+        A run of outliers this long, in records or as a duration, becomes the new normal. With "never", nothing is
+        learned after the warm-up.
     temporal
         With "auto", what the past says of each record is evidence too. With "off", the order of records is not used.
     model

@@ -23,8 +23,8 @@ ECHO = 64
 BACK_SHARE = 0.2
 # A column is plainly off with the first blame if it is also beyond the second of its spreads, and else with the third.
 PLAIN_BLAME, PLAIN_SPREADS, GROSS_BLAME = 100.0, 4.0, 400.0
-# That is news if it is this many times as far off as it has been.
-NEWS = 4.0
+# That is news if it is this many times as far off as it has been lately, which fades by the second with each record.
+NEWS, FADING = 4.0, 0.96
 # So many in a row open an incident of their own, once the open one has had this many records to show what it is.
 NEWS_RECORDS, ONSET_RECORDS = 3, 16
 # An incident is worse once its column is this many times as far off as at its last line.
@@ -62,8 +62,8 @@ class Watch:
     troubled: dict[str, tuple[float, int]] = field(default_factory=dict)
     # The calm records that closed the last incident.
     closed_after: int = 0
-    # Of the open one: the count when it opened, its factor on the calm, how far off each column has been, how far its
-    # first was at its last line, and the latest records in a row that were news.
+    # Of the open one: the count when it opened, its factor on the calm, how far off each column has lately been, how
+    # far its first was at its last line, and the latest records in a row that were news.
     opened: int = 0
     patience: int = 1
     farthest: dict[str, float] = field(default_factory=dict)
@@ -199,7 +199,7 @@ class Watch:
         if incident.peak_score is None or results.scores[row] > incident.peak_score:
             incident = replace(incident, peak_score=float(results.scores[row]), causes=causes or incident.causes)
         for cause in causes:
-            self.farthest[cause.column] = max(self.farthest.get(cause.column, 0), _distance(cause))
+            self.farthest[cause.column] = max(FADING * self.farthest.get(cause.column, 0), _distance(cause))
         if level and level.take_fault(causes) and level.during[0] == 2 ** len(incident.rows):
             cells = dict(zip(names, values[row].tolist(), strict=True)) | results.rates.get(row, {})
             cells = {name: cell for name, cell in cells.items() if cell == cell}

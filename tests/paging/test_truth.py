@@ -63,6 +63,13 @@ def test_a_much_worse_fault_or_another_column_s_opens_its_own_incident(rng, news
     assert newer.columns[0]["name"] == news
 
 
+def test_an_outage_that_comes_back_is_news_though_a_slight_fault_has_kept_its_incident_open(rng):
+    flow = rng.normal(100, 1, 3500)
+    flow[3000:] += 8
+    flow[3000:3020], flow[3300:3320] = 10, 10
+    assert found(time=minutes(3500), flow=flow).first_record.tolist() == [3000, 3300]
+
+
 def closing_record(run, tmp_path, frame, *flags):
     run(frame.to_csv(index=False), "--incidents", path := tmp_path / "lines.jsonl", *flags)
     (closed,) = (line for line in map(json.loads, path.read_text().splitlines()) if line["resolution"])
