@@ -66,7 +66,7 @@ class Device:
 
 
 class _Graph(NamedTuple):
-    """A replay reads `inputs` and writes `outputs`. Contexts are inputs too, so it serves any key and any refresh."""
+    """A replay reads `inputs` and writes `outputs`. Contexts are inputs too, so it serves any key and any fit."""
 
     inputs: list[Tensor]
     replay: Callable[[], None]

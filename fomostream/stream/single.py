@@ -1,6 +1,7 @@
 """Records that come one at a time. Making a pass would take longer than the step, so one is used again and again."""
 
 import math
+from functools import partial
 from operator import itemgetter
 from struct import Struct
 
@@ -28,7 +29,7 @@ class Single:
         if names != self._names or key.block is not self._block or key.schema is not self._done.schema:
             self._prepare(names)
         self._cells, self._labels, done = [*cells, math.nan], labels, self._done
-        self._pack(done.rows, 0, *self._pick(self._cells))
+        self._pack(*self._pick(self._cells))
         done.hint()
         advance(_SCORE, self._job, 0, 1, rules, self._room)
         return done
@@ -51,6 +52,6 @@ class Single:
         self._done, self._block = Pass([key], [1], np.full((1, len(key.schema.names)), np.nan)), key.block
         sources = [places.get(name, -1) for name in key.schema.names]
         self._pick = itemgetter(*sources) if len(sources) > 1 else lambda cells: [cells[each] for each in sources]
-        self._pack = Struct(f"{len(sources)}d").pack_into
+        self._pack = partial(Struct(f"{len(sources)}d").pack_into, self._done.rows.data, 0)
         self._names, self._has_strangers = names, not key.schema.sources.keys() >= places.keys()
         self._job, self._room = self._done.job(self.engine.model), self.workspace.fit(len(key.schema.numeric))
