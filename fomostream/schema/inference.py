@@ -18,8 +18,8 @@ ORDERED, UNORDERED = 5.0, 3.5
 # With fewer rows than this, they are taken to have one.
 FEWEST_FOR_ORDER = 128
 FEWEST_RETURNS = 12
-# Modes are further apart than this share of a column's range.
-MODE_GAP = 0.3
+# Modes are further apart than this share of a column's range. With fewer switches than the second, it has only shifted.
+MODE_GAP, FEWEST_SWITCHES = 0.3, 5
 
 
 def infer_schema(
@@ -86,11 +86,14 @@ def reports_on_change(rows: np.ndarray) -> bool:
 
 
 def _has_modes(cells: np.ndarray) -> bool:
-    """Whether most measurements keep to a few levels. No line through those says which levels go together."""
-    sample = np.sort(np.where(is_number(cells), cells, np.nan)[:: len(cells) // FEWEST_FOR_ORDER + 1], axis=0)
-    inner = sample[len(sample) // 20 : len(sample) - len(sample) // 20] / 2
-    gaps = np.diff(inner, axis=0)
-    is_split = gaps.max(axis=0, initial=0) > MODE_GAP * (inner[-1] - inner[0])
+    """Whether most measurements go to and fro between a few levels. No line says which of those go together."""
+    sample = np.where(is_number(cells), cells, np.nan)[:: len(cells) // FEWEST_FOR_ORDER + 1] / 2
+    inner = np.sort(sample, axis=0)[len(sample) // 20 : len(sample) - len(sample) // 20]
+    if len(gaps := np.diff(inner, axis=0)) < ENOUGH_VALUES:
+        return False
+    is_above = sample > np.take_along_axis(inner, gaps.argmax(axis=0)[None], 0)
+    is_split = gaps.max(axis=0) > MODE_GAP * (inner[-1] - inner[0])
+    is_split &= np.count_nonzero(np.diff(is_above, axis=0), axis=0) >= FEWEST_SWITCHES
     split = np.count_nonzero(is_split & (np.count_nonzero(gaps, axis=0) > ENOUGH_VALUES))
     return bool(split >= max(cells.shape[1] / 2, 2))
 
