@@ -57,7 +57,7 @@ def break_at(monkeypatch, count, *names, error=RuntimeError("CUDA error: an ille
 
 @pytest.mark.slow
 @on_each_device
-def test_a_keyed_stream_scores_as_in_the_kernels(rng, monkeypatch, device, record_property):
+def test_a_keyed_stream_scores_as_in_the_kernels(rng, monkeypatch, device):
     in_torch, tick = [], slab.Slab.tick
     monkeypatch.setattr(slab.Slab, "tick", lambda *given: in_torch.extend(given[1]) or tick(*given))
     frame, options = fleet(rng, 16, 800), {"routing": Routing("key", feedback_column="verdict"), "bands": ("heat",)}
@@ -69,9 +69,6 @@ def test_a_keyed_stream_scores_as_in_the_kernels(rng, monkeypatch, device, recor
     scored = ~np.isnan(joined(expected))
     gaps = np.abs(joined(actual) - joined(expected))[scored] / (1 + joined(expected)[scored])
     flips = np.count_nonzero(joined(actual, "flags") != joined(expected, "flags"))
-    record_property(
-        "gaps", (len(gaps), np.quantile(gaps, [0.5, 0.99, 0.999, 1]), flips, joined(expected, "flags").sum())
-    )
     # The rest were the only key in their pass.
     assert len(in_torch) > 0.9 * len(gaps)
     assert np.array_equal(np.isnan(joined(actual)), ~scored)
