@@ -173,7 +173,7 @@ def _settings(options: dict[str, Any]) -> Settings:
     for name in options.keys() - Settings.__dataclass_fields__.keys():
         raise InputError(f"{name!r} is not one of the options: {', '.join(Settings.__dataclass_fields__)}")
     readers = dict.fromkeys(["warmup", "adapt_after", "false_incident_every", "forget_after", "close_after"], read_span)
-    readers |= dict.fromkeys(["columns", "ignore", "counters", "bands"], names_of)
+    readers |= dict.fromkeys(["columns", "ignore", "counters", "bands", "inputs"], names_of)
     readers |= dict.fromkeys(["direction", "min_change"], _assignments)
     return Settings(**{name: readers[name](value) if name in readers else value for name, value in options.items()})
 

@@ -63,6 +63,7 @@ class Settings:
         None, "The calm, in records or time, that closes an incident. [default: about 25m]", least=1, span=True
     )
     updates: bool = False
+    inputs: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):

@@ -75,6 +75,7 @@ shaping = _together(
     option(
         "--counters", metavar="A,B", callback=names, help="Totals to score by their rate, or none. [default: found]"
     ),
+    option("--inputs", metavar="A,B", callback=names, help="Columns that explain the others, and are never blamed."),
     option("--feedback-column", metavar="COLUMN", help="Verdicts to learn from: 1 outlier, 0 normal, or empty."),
     option("--context", type=FILE, help="Known-good records to start from, in place of a warm-up."),
 )

@@ -79,6 +79,7 @@ class NameCheck:
             settings = self.streams.settings
             self._require("--columns", settings.columns)
             self._require("--ignore", settings.ignore)
+            self._require("--inputs", settings.inputs)
             self._require("--labels", [self.streams.routing.labels])
             self._require("--direction", self.streams.pager.rules.directions)
             self._require("--min-change", self.streams.pager.rules.min_changes)
