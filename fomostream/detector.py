@@ -60,6 +60,8 @@ class FoMoDetector(base.AnomalyDetector):
         The running totals, which are scored by their rate, or "none". By default they are found.
     date_order
         "dmy" or "mdy" settles a date such as 03/04/2025.
+    inputs
+        Features that explain the others, such as load or weather. They are never blamed.
 
     Examples
     --------
@@ -95,6 +97,7 @@ class FoMoDetector(base.AnomalyDetector):
         timezone: str | None = None,
         counters: str | Sequence[str] | None = None,
         date_order: str = Settings.date_order,
+        inputs: str | Sequence[str] | None = None,
     ) -> None:
         self.context_size = context_size
         self.warmup = warmup
@@ -108,6 +111,7 @@ class FoMoDetector(base.AnomalyDetector):
         self.timezone = timezone
         self.counters = counters
         self.date_order = date_order
+        self.inputs = inputs
         self._engine = Engine(
             Settings(
                 context_size,
@@ -122,6 +126,7 @@ class FoMoDetector(base.AnomalyDetector):
                 timezone=None if timezone is None else str(timezone),
                 date_order=date_order,
                 counters=names_of(counters),
+                inputs=names_of(inputs),
             )
         )
         self._key = self._engine.new_key()
@@ -157,7 +162,7 @@ class FoMoDetector(base.AnomalyDetector):
             return _by_feature(x, Blame(scored, np.arange(1)).shares(0) if scored else {})
 
     def expected_one(self, x: Record) -> dict[Hashable, tuple[float, float, float]]:
-        """For each numeric feature: what is expected of it in `x`, and the low and the high end of its band.
+        """For each numeric feature but the inputs: what is expected of it in `x`, and the low and the high end of its band.
 
         The band holds about `1 - alpha` of its normal values. It is empty during the warm-up.
         """
@@ -165,7 +170,8 @@ class FoMoDetector(base.AnomalyDetector):
             if not (scored := self._reported(x)):
                 return {}
         bands = scored.reports[0][["expected", "low", "high"]].tolist()
-        return _by_feature(x, dict(zip(scored.schema.numeric, bands, strict=True)))
+        named = zip(scored.schema.numeric, bands, strict=True)
+        return _by_feature(x, {name: band for name, band in named if name not in scored.schema.inputs})
 
     def feedback_one(self, x: Record, is_outlier: bool) -> None:
         """Take an operator's verdict on `x`. It counts from the next record on."""

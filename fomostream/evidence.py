@@ -86,12 +86,9 @@ class Statistic(Slots):
     LEVEL_64 = auto()
     CHANGE_1 = auto()  # the value less the median of the last three
     CHANGE_1_16 = auto()  # the value less LEVEL_16
-    CHANGE_4_16 = auto()
     CHANGE_16_64 = auto()
     LOCAL_LEVEL = auto()  # against the mean and the spread of the last 128 records
-    LOCAL_LEVEL_4 = auto()
-    ROUGHNESS_4 = auto()  # the size of the steps
-    ROUGHNESS_32 = auto()
+    ROUGHNESS_32 = auto()  # the size of the steps
     STUCK = auto()  # for how long the value has not changed
     FORECAST_ERROR = auto()  # from a linear forecast
     FORECAST_MISS_8 = auto()  # a miss is the size of an error
@@ -105,7 +102,6 @@ class Statistic(Slots):
     RELATION_ERROR = auto()  # when predicted from the other columns
     RELATION_ERROR_16 = auto()
     # The distance from the last records to the stretch that they match best. It is the same for a row's cells.
-    CONTEXT_MATCH_1 = auto()
     CONTEXT_MATCH_FEW = auto()
     CONTEXT_MATCH_DOZENS = auto()
     # The same among all earlier records, faults and the very latest included.
@@ -114,6 +110,12 @@ class Statistic(Slots):
     # The record's Mahalanobis distance. It too is the same for a row's cells.
     MAHALANOBIS = auto()
     MAHALANOBIS_8 = auto()
+    # The least and the greatest of the last few dozen values.
+    FLOOR = auto()
+    CEILING = auto()
+    # The forecast's error, and the season's, against the noise that goes with the levels of the record's columns.
+    SCALED_ERROR = auto()
+    SCALED_SEASON_ERROR_8 = auto()
     # The logit of the table layers, where they run. Admission reads it, and the time layer does not.
     TABLE_LOGIT = auto()
 
@@ -133,30 +135,36 @@ class Trait(Slots):
     COLUMNS = auto()
 
 
-# For these, a low value is no sign of a fault.
+# These are the same for all of a row's cells.
+OF_THE_ROW = [*list(Statistic)[Statistic.CONTEXT_MATCH_FEW : Statistic.FLOOR], Statistic.TABLE_LOGIT]
+BOUNDS = [Statistic.FLOOR, Statistic.CEILING]
+# For the first a low value is no sign of a fault, and for the second a high one is not.
 ONLY_HIGH = [
-    Statistic.ROUGHNESS_4,
     Statistic.STUCK,
     Statistic.FORECAST_MISS_8,
     Statistic.LOCAL_MISS_8,
     Statistic.ANALOGUE_MISS_8,
-    *list(Statistic)[Statistic.CONTEXT_MATCH_1 :],
+    Statistic.FLOOR,
+    *OF_THE_ROW,
 ]
+ONLY_LOW = [Statistic.CEILING]
 
 # These grow by themselves as a column wanders away from where it has been, however steady they were in the context.
-LEVEL_BOUND = list(Statistic)[Statistic.ANALOGUE_ERROR : Statistic.CONTEXT_MATCH_1]
+LEVEL_BOUND = list(Statistic)[Statistic.ANALOGUE_ERROR : Statistic.CONTEXT_MATCH_FEW]
 
 # The others are in the units of their column.
 UNITLESS = [
     Statistic.LOCAL_LEVEL,
-    Statistic.LOCAL_LEVEL_4,
     Statistic.STUCK,
     Statistic.LOCAL_ERROR,
     Statistic.LOCAL_MISS_8,
-    *list(Statistic)[Statistic.CONTEXT_MATCH_1 :],
+    Statistic.SCALED_ERROR,
+    *OF_THE_ROW,
 ]
 # Compiled code cannot take the length of an enum.
 CELL_EVIDENCE, ROW_EVIDENCE, STATISTICS = len(Cell), len(Row), len(Statistic)
 TRAITS = len(Trait)
 # How many of the statistics the time layer reads, by the version that it was trained on.
-STATISTICS_READ = {2: Statistic.ANY_MATCH_DOZENS + 1, 3: Statistic.MAHALANOBIS_8 + 1}
+STATISTICS_READ = {2: Statistic.ANY_MATCH_DOZENS + 1, 3: Statistic.TABLE_LOGIT.value}
+# The places that four statistics had in version 2, which an ablation has since shown to be idle.
+RETIRED = {2: [6, 9, 10, 24], 3: []}

@@ -4,7 +4,7 @@ All zeros is a key that has seen nothing, and a page of memory costs nothing unt
 newest record, at `head.newest`, to the oldest, and wraps. Inside a COLUMN, numbers are in its `unit` from its `origin`.
 """
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ PANES, HABIT_PANES = 32, 4
 GROUP = 64
 # The calendar has a slot for each five minutes of this many days, and a sample of what it has expected.
 DAYS, SLOTS, SAMPLED_SLOTS = 32, 288, 512
+# It also has the first and the last day of this many months.
+MONTHS = 4
 # The latest logits that calibrate a key, and the latest errors that size a column's band.
 CALIBRATING, BANDING = 4096, 1024
 PREDICTORS = 6
@@ -41,6 +43,12 @@ class Verdict(IntEnum):
     """An operator's, on the open episode. It is stored in state: never renumber."""
 
     NONE, CONFIRMED, ACCEPTED = range(3)
+
+
+class Pattern(IntFlag):
+    """What a calendar can show. A job is a rare level that comes back each day or month."""
+
+    DAILY, WEEKLY, JOB = 1, 2, 4
 
 
 class Summary(Slots):
@@ -131,7 +139,7 @@ HEAD = record(
     learned="i8",  # records that have been admitted
     pane_rows="i8",
     period="i8",
-    calendar_stage="i8",  # the furthest that a column's calendar had come when the ring was last replayed
+    patterns="i8",  # those that its calendars had shown when the ring was last replayed
     # The lags of the last record's best matches, for a few records and for a few dozen.
     few_lag="i8",
     dozens_lag="i8",
@@ -172,6 +180,13 @@ FILTERS = _with_names(
         forecast_miss_64="f8",
         forecast_miss_2="f8",
         roughness_2="f8",
+        roughness_4="f8",
+        scaled_season_error_2="f8",
+        # The least and the greatest value of the last whole stretch, and of the present one.
+        older_least="f8",
+        older_most="f8",
+        newer_least="f8",
+        newer_most="f8",
         analogue_miss_2="f8",
         season_error_2="f8",
         relation_error_3="f8",
@@ -180,11 +195,12 @@ FILTERS = _with_names(
 )
 
 # What the calendar expects of one slot, and how far other days have been from that. It is NaN where none has shown it.
-USUAL = record(slot="i8", value="f8", spread="f8", habit="f8")
+# The value includes what its weekday and its day of the month add.
+USUAL = record(slot="i8", value="f8", spread="f8", weekly="f8", monthly="f8")
 
 CALENDAR = record(
     is_proved="?",
-    stage="i8",  # 1 once it has been, and 2 once its weekly habits have proved themselves too
+    patterns="i8",  # each Pattern that it has ever shown
     first_slot="i8",  # 0 until it has one
     replayed_slot="i8",  # while the ring is replayed, it has had the records up to this slot
     # The slot that is being filled, its count of records, and their mean and variance.
@@ -211,6 +227,9 @@ CALENDAR = record(
     sampled_spreads=floats(SAMPLED_SLOTS),
     means=floats(DAYS, SLOTS),
     spreads=floats(DAYS, SLOTS),
+    # For the first and the last days of months: the day that each row holds, and how far it was from what is usual.
+    month_days=("i4", (2, MONTHS)),
+    month_excess=floats(2, MONTHS, SLOTS),
 )
 
 GAPS = record(
@@ -237,6 +256,7 @@ COLUMN = record(
     origin="f8",
     unit="f8",
     is_counter="?",
+    is_angle="?",
     has_fractions="?",
     has_negatives="?",
     # Of its values: their centre and spread, and the ends of their tails.
@@ -261,6 +281,10 @@ COLUMN = record(
     gram=floats(PREDICTORS, 16),
     covariance=floats(GROUP),
     relation=floats(GROUP),  # the weight of each column of its group in its error
+    # The log of the forecast's usual miss, and what each column of its group adds to that, by its standard score.
+    noise="f8",
+    own_noise="f8",
+    noise_weights=floats(GROUP),
     # For each statistic: its centre, and one over its reach below and above that: of the bulk, the tail and the habit.
     centres=floats(STATISTICS),
     per_bulk=floats(2, STATISTICS),

@@ -19,13 +19,18 @@ from fomostream.evidence import STATISTICS
 CELL = record(
     is_missing="?",
     is_on_calendar="?",
+    is_in_job="?",  # its calendar knows a rare level at this time
     is_unfamiliar="?",  # a statistic of its own is beyond all that keeps coming back
     measured="f8",  # its number or its rate, as users know it
-    raw="f8",  # that in the column's unit
+    # That less an offset and over a stretch, which are its inputs' or whole turns of an angle, in the column's unit.
+    offset="f8",
+    stretch="f8",
+    raw="f8",
     # The same, less what is rare in the calendar's expectation, and over the room that the time of day gets.
     value="f8",
     room="f8",
     season="f8",
+    noise="f8",  # the usual miss of its forecast, at the levels that the record's columns have
     expected="f8",
     miss="f8",  # the usual size of an error from that
     counter=COUNTER,
@@ -45,7 +50,7 @@ PENDING = record(
     is_dismissed="?",
     few_lag="i8",
     dozens_lag="i8",
-    matches=floats(5),
+    matches=floats(4),
     clock=CLOCK,
     squares=floats(LONGEST_RING + 64),  # its mean squared distance from the record at each place in the ring
     # The rest is room to work in.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fomostream.compiled.compiler import inlined, step
-from fomostream.compiled.lanes import at_most, count_bits, load32
+from fomostream.compiled.lanes import at_most, count_bits, load, load32
 
 # Keeps averages from decaying into denormal numbers, which some processors are very slow at.
 TINY = 1e-12
@@ -50,6 +50,18 @@ def highest(values: np.ndarray, size: int, rank: int) -> Any:
         is_beyond = count_from(values, size, trial if is_positive else -trial) >= rank
         found, bit = found | bit * (is_beyond == is_positive), bit >> 1
     return np.int32(found).view(np.float32) if is_positive else -np.int32(found + 1).view(np.float32)
+
+
+@step
+def median(room: np.ndarray, row: int, count: int) -> float:
+    """Of the row's first values, which are fewer than a vector. Counting needs no branch, as sorting would."""
+    values, lower, upper = load(room, (row, 0)), np.inf, np.inf
+    for index in range(count):
+        value = np.float64(room[row, index])
+        rank = count_bits(at_most(values, value) & ((1 << count) - 1))
+        lower = min(lower, value if rank > (count - 1) // 2 else np.inf)
+        upper = min(upper, value if rank > count // 2 else np.inf)
+    return (lower + upper) / 2
 
 
 @step

@@ -3,10 +3,11 @@
 import numpy as np
 
 from fomostream.evidence import CONSTANT_SCALE, SMALLEST
+from fomostream.schema.angles import is_angle
 from fomostream.schema.cells import is_number, unfolded
 from fomostream.schema.counters import fit_counters, to_rates
 from fomostream.schema.features import category_values
-from fomostream.schema.roles import ENOUGH_VALUES, JUDGED_ROWS, Role, assign_roles
+from fomostream.schema.roles import ENOUGH_VALUES, JUDGED_ROWS, USED, Role, assign_roles, is_listed
 from fomostream.schema.schema import Schema, Tables
 from fomostream.schema.timing import find_counters, find_time
 from fomostream.settings import Settings
@@ -38,9 +39,20 @@ def infer_schema(
     timed = {timing.column: Role.TIME, timing.time_of_day: Role.TIME_OF_DAY}
     roles = assign_roles(names, context, settings, settled | {name: timed[name] for name in names if name in timed})
 
+    judged = {name: role for name, role in roles.items() if role in USED and not is_listed(name, settings.inputs)}
+    inputs = tuple(name for name, role in roles.items() if role in USED and name not in judged)
+    if not judged:
+        roles, inputs = roles | dict.fromkeys(inputs, Role.IGNORED), ()
+    for name, role in () if inputs else judged.items():
+        # The first crossing of an angle's seam looks like a fault, so it is among the rows that were held out.
+        if role is Role.NUMBER and (
+            before.roles[name] is Role.ANGLE or is_angle(name, rows[-JUDGED_ROWS:, names[name]])
+        ):
+            roles[name] = Role.ANGLE
+
     latest = context[-JUDGED_ROWS:]
-    numbers = [names[name] for name, role in roles.items() if role is Role.NUMBER]
-    categories = category_values(context[:, [names[name] for name, role in roles.items() if role is Role.CATEGORY]])
+    numbers = [names[name] for name, role in judged.items() if role is Role.NUMBER]
+    categories = category_values(context[:, [names[name] for name, role in judged.items() if role is Role.CATEGORY]])
     tables = Tables.BESIDE if (categories != categories[:1]).any() else Tables.NONE
     if len(numbers) > 1 and (before.tables is Tables.BESIDE or _has_modes(context[:, numbers])):
         tables = Tables.BESIDE
@@ -50,7 +62,7 @@ def infer_schema(
         was_ordered = before.tables is not Tables.LEADING and before.numeric
         if _autocorrelation(latest[:, numbers]) < (UNORDERED if was_ordered else ORDERED):
             tables = Tables.LEADING
-    return Schema.of(roles, settings.timezone, timing.day_first, tables)
+    return Schema.of(roles, settings.timezone, timing.day_first, tables, inputs)
 
 
 def measured(

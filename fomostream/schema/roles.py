@@ -33,6 +33,7 @@ class Role(StrEnum):
     """What a column is. Its value is how a run names it on stderr."""
 
     NUMBER = "number"
+    ANGLE = "angle"
     RATE = "counter, by its rate"
     CATEGORY = "category"
     TIME = "the time"
@@ -45,7 +46,7 @@ class Role(StrEnum):
     IGNORED = "ignored"
 
 
-NUMERIC = (Role.NUMBER, Role.RATE)
+NUMERIC = (Role.NUMBER, Role.ANGLE, Role.RATE)
 USED = (*NUMERIC, Role.CATEGORY)
 CLOCK = (Role.TIME, Role.TIME_OF_DAY)
 
@@ -57,7 +58,7 @@ def assign_roles(
     latest = np.ascontiguousarray(context[-JUDGED_ROWS:].T)
     roles = {}
     for name in sorted(names):
-        chosen = is_listed(name, settings.columns)
+        chosen = is_listed(name, settings.columns + settings.inputs)
         if name in settled or not is_wanted(name, settings):
             roles[name] = settled.get(name, Role.IGNORED)
             continue
@@ -76,7 +77,8 @@ def assign_roles(
 
 
 def is_wanted(name: str, settings: Settings) -> bool:
-    return not is_listed(name, settings.ignore) and (not settings.columns or is_listed(name, settings.columns))
+    chosen = settings.columns and settings.columns + settings.inputs
+    return not is_listed(name, settings.ignore) and (not chosen or is_listed(name, chosen))
 
 
 def is_listed(name: str, listed: tuple[str, ...]) -> bool:

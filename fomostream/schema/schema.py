@@ -25,16 +25,21 @@ class Schema:
     zone: str | None
     day_first: bool | None  # None until a stamp has shown which comes first
     tables: Tables
+    inputs: tuple[str, ...]  # the used columns that explain the others
 
     @staticmethod
     def of(
-        roles: dict[str, Role], zone: str | None = None, day_first: bool | None = None, tables: Tables = Tables.NONE
+        roles: dict[str, Role],
+        zone: str | None = None,
+        day_first: bool | None = None,
+        tables: Tables = Tables.NONE,
+        inputs: tuple[str, ...] = (),
     ) -> "Schema":
-        roles = dict(sorted(roles.items()))
-        return _SHARED.setdefault((*roles.items(), zone, day_first, tables), Schema(roles, zone, day_first, tables))
+        roles, rest = dict(sorted(roles.items())), (zone, day_first, tables, inputs)
+        return _SHARED.setdefault((*roles.items(), *rest), Schema(roles, *rest))
 
     def with_roles(self, roles: dict[str, Role]) -> "Schema":
-        return Schema.of(roles, self.zone, self.day_first, self.tables)
+        return Schema.of(roles, self.zone, self.day_first, self.tables, self.inputs)
 
     def named(self, *roles: Role) -> tuple[str, ...]:
         return tuple(name for name, role in self.roles.items() if role in roles)

@@ -62,5 +62,5 @@ def as_measured(column: Record, cell: Record, value: float) -> float:
     """One of the cell's possible values, as users know it."""
     if cell.is_on_calendar:
         value = cell.usual.value + (value - cell.season) * cell.room
-    value = column.origin + column.unit * value
-    return value if column.has_negatives else max(value, 0.0)
+    value = cell.offset + cell.stretch * (column.origin + column.unit * value)
+    return 0.0 if value < 0 and not (column.has_negatives or column.is_angle) else value

@@ -12,11 +12,12 @@ import math
 
 import numpy as np
 
-from fomostream.block.layout import DAYS, SAMPLED_SLOTS, SLOTS, Record
+from fomostream.block.layout import DAYS, SAMPLED_SLOTS, SLOTS, Pattern, Record
 from fomostream.compiled.compiler import inlined, step
-from fomostream.compiled.lanes import at_most, count_bits, load, splat32, store
-from fomostream.compiled.scalars import clip, ewma, highest
+from fomostream.compiled.lanes import splat32, store
+from fomostream.compiled.scalars import clip, ewma, highest, median
 from fomostream.schema.stamps import DAY, WEEK
+from fomostream.signals.jobs import STANDS_OUT, add_monthly, job_spread, month_row
 
 SLOT = DAY // SLOTS
 # Days are counted from the year 1, so that 0 is none.
@@ -39,6 +40,7 @@ SAMPLE_EVERY = 10
 ROOM = 1.25
 # Slots between two records are filled in if those are at most this many steps apart.
 BRIDGED_STEPS = 3.5
+_DAILY, _WEEKLY = Pattern.DAILY.value, Pattern.WEEKLY.value
 
 
 @inlined
@@ -58,7 +60,7 @@ def look_up(calendar: Record, slot: int, latest: int, usual: Record, room: np.nd
     """Fill in `usual`, from the days before that of the `latest` slot. `room` is to work in."""
     # A record that is replayed has later days to go by too. Its own never counts, so it is expected as a new one is.
     day, at = slot // SLOTS, slot % SLOTS
-    usual.slot, usual.value, usual.spread, usual.habit = slot, np.nan, np.nan, 0
+    usual.slot, usual.value, usual.spread, usual.weekly, usual.monthly = slot, np.nan, np.nan, 0, 0
     weeks, habits = WEEKS if latest - calendar.first_slot >= FEWEST_WEEKS * 7 * SLOTS else 1, 0
     own_week = min((latest // SLOTS - day) // 7, weeks - 1)
     for week in range(weeks):
@@ -70,38 +72,46 @@ def look_up(calendar: Record, slot: int, latest: int, usual: Record, room: np.nd
                 found, same_weekday = found + 1, same_weekday if (other - day) % 7 else calendar.means[row, at]
         if not found:
             continue
-        middle = _median(room, np.int64(0), found)
+        middle = median(room, np.int64(0), found)
         if math.isnan(usual.value) or (week == own_week and found > 3):
             for index in range(found):
                 room[0, index] = abs(room[0, index] - middle) + room[0, 16 + index]
-            usual.value, usual.spread = middle, _median(room, np.int64(0), found)
+            usual.value, usual.spread = middle, median(room, np.int64(0), found)
         if not math.isnan(same_weekday):
             room[1, habits] = same_weekday - middle
             habits += 1
     if weeks > 1 and habits:
         # With a vote for 0, a habit needs a clear majority.
         room[1, habits] = 0
-        habit = _median(room, np.int64(1), habits + 1)
+        habit = median(room, np.int64(1), habits + 1)
         for index in range(habits):
             room[1, index] = abs(room[1, index] - habit)
-        usual.value, usual.habit = usual.value + habit, habit
-        usual.spread = max(usual.spread, _median(room, np.int64(1), habits)) + WEEKLY_DOUBT * abs(habit)
+        usual.value, usual.weekly = usual.value + habit, habit
+        usual.spread = max(usual.spread, median(room, np.int64(1), habits)) + WEEKLY_DOUBT * abs(habit)
+    add_monthly(calendar, usual, room)
 
 
 @inlined
-def adjust(calendar: Record, cell: Record) -> None:
+def adjust(calendar: Record, cell: Record, room: np.ndarray) -> None:
     """Set the cell's season, and its value from its raw one. At a time when days differ more, a change counts less."""
-    cell.season = clip(cell.usual.value, calendar.common_low, calendar.common_high)
-    cell.room = (
-        (cell.usual.spread / calendar.common_spread) ** ROOM if cell.usual.spread > calendar.common_spread else 1
-    )
-    cell.value = cell.season + (cell.raw - cell.usual.value) / cell.room
+    usual, near, spread = cell.usual, STANDS_OUT * calendar.common_spread, np.nan
+    if max(cell.raw, usual.value) > calendar.common_high + near:
+        spread = job_spread(calendar, usual.slot, np.int64(1), room)
+    elif min(cell.raw, usual.value) < calendar.common_low - near:
+        spread = job_spread(calendar, usual.slot, np.int64(-1), room)
+    cell.is_in_job = usual.monthly != 0 or not math.isnan(spread)
+    cell.is_on_calendar = calendar.is_proved or cell.is_in_job
+    if cell.is_on_calendar:
+        spread = spread if spread > usual.spread else usual.spread
+        cell.season = clip(usual.value, calendar.common_low, calendar.common_high)
+        cell.room = (spread / calendar.common_spread) ** ROOM if spread > calendar.common_spread else 1
+        cell.value = cell.season + (cell.raw - usual.value) / cell.room
 
 
 @step
-def remember(calendar: Record, slot: int, value: float, step: float) -> None:
+def remember(calendar: Record, usual: Record, value: float, step: float) -> None:
     """Take a value into its slot. `step` is the usual time between records."""
-    last, before = calendar.slot, calendar.mean
+    slot, last, before = usual.slot, calendar.slot, calendar.mean
     if slot != last:
         calendar.slot, calendar.count = slot, 0
         calendar.first_slot = min(calendar.first_slot, slot) if calendar.first_slot else slot
@@ -123,6 +133,13 @@ def remember(calendar: Record, slot: int, value: float, step: float) -> None:
             share = (each - last) / (slot - last)
             calendar.means[row, at] = before + share * (value - before)
             calendar.spreads[row, at] = abs(value - before) * min(share, 1 - share)
+        end, month = month_row(day)
+        if end >= 0:
+            if calendar.month_days[end, month] != day:
+                calendar.month_days[end, month] = day
+                for start in range(0, SLOTS, 32):
+                    store(calendar.month_excess, (end, month, start), splat32(np.nan))
+            calendar.month_excess[end, month, at] = calendar.means[row, at] - (usual.value - usual.monthly)
 
 
 @inlined
@@ -145,7 +162,7 @@ def try_out(calendar: Record, usual: Record, value: float, pace: float) -> None:
     calendar.swing = max(calendar.swing * (1 - 1 / max(week, FEWEST_TRIALS)), 2 * abs(swing))
     error = clip(value - usual.value, -calendar.swing, calendar.swing)
     calendar.mean_error = ewma(calendar.mean_error, error, day)
-    calendar.weekly_gain = ewma(calendar.weekly_gain, usual.habit * (usual.habit + 2 * error), week)
+    calendar.weekly_gain = ewma(calendar.weekly_gain, usual.weekly * (usual.weekly + 2 * error), week)
     calendar.loss = ewma(calendar.loss, error * error, week)
     calendar.gain = ewma(calendar.gain, 2 * swing * (swing + error - calendar.mean_error), week)
 
@@ -157,28 +174,16 @@ def judge(calendar: Record, spread: float) -> None:
     That is near 0 for noise and for a column that only wanders, however well yesterday predicts today.
     """
     skill, size = calendar.gain / (abs(calendar.gain) + calendar.loss + 1e-9), min(calendar.samples, SAMPLED_SLOTS)
-    is_old = calendar.slot - calendar.first_slot >= FEWEST_DAYS * SLOTS
+    was_proved, is_old = calendar.is_proved, calendar.slot - calendar.first_slot >= FEWEST_DAYS * SLOTS
     calendar.is_proved = is_old and skill >= (DISPROVED if calendar.is_proved else PROVED)
-    if calendar.is_proved and size:
-        calendar.stage = max(calendar.stage, 1 + (calendar.weekly_gain > calendar.loss / 2))
+    if is_old and size:
+        calendar.patterns |= calendar.is_proved * (_DAILY + _WEEKLY * (calendar.weekly_gain > calendar.loss / 2))
         rank = int(RARE * size) + 1
         low = np.float64(highest(calendar.sampled_values, size, size + 1 - rank))
         high = np.float64(highest(calendar.sampled_values, size, rank))
         common_spread = highest(calendar.sampled_spreads, size, rank) + 0.002 * spread
-        if calendar.common_spread:
+        if calendar.common_spread and was_proved:
             low = clip(low, calendar.common_low - CREEP * spread, calendar.common_low + CREEP * spread)
             high = clip(high, calendar.common_high - CREEP * spread, calendar.common_high + CREEP * spread)
             common_spread = calendar.common_spread * clip(common_spread / calendar.common_spread, 1 - CREEP, 1 + CREEP)
         calendar.common_low, calendar.common_high, calendar.common_spread = min(low, high), high, common_spread
-
-
-@step
-def _median(room: np.ndarray, row: int, count: int) -> float:
-    """Of the row's first values, which are fewer than a vector. Counting needs no branch, as sorting would."""
-    values, lower, upper = load(room, (row, 0)), np.inf, np.inf
-    for index in range(count):
-        value = np.float64(room[row, index])
-        rank = count_bits(at_most(values, value) & ((1 << count) - 1))
-        lower = min(lower, value if rank > (count - 1) // 2 else np.inf)
-        upper = min(upper, value if rank > count // 2 else np.inf)
-    return (lower + upper) / 2

@@ -1,5 +1,7 @@
 """Causal filters that follow a column from record to record: EWMAs, and a linear forecast fitted by least squares."""
 
+import math
+
 import numpy as np
 
 from fomostream.block.layout import PREDICTORS, Record
@@ -9,10 +11,12 @@ from fomostream.compiled.scalars import clip, ewma, invert
 from fomostream.evidence import Statistic
 
 # One record without a change counts for this much, so that it takes ten to make the least spread of a statistic. The
-# count stops at the second, so that a constant column is not more and more stuck.
-STUCK_UNIT, MOST_STUCK = 0.003, 0.2
-# The least local spread of a value, and of a forecast, in spreads of the column.
-LEAST_DEVIATION, LEAST_MISS = 0.05, 0.02
+# count stops at the second at an end of the column's range, where flags and constants rest, and else at the third.
+STUCK_UNIT, MOST_STUCK, LONGEST_STUCK = 0.003, 0.2, 3.2
+# The least local spread of a value and of a forecast, and the least noise, in spreads of the column.
+LEAST_DEVIATION, LEAST_MISS, LEAST_NOISE = 0.05, 0.02, 0.003
+# A floor is the least value of this stretch of records and of the last.
+STRETCH = 24
 # A value counts for at most this many local spreads in the next ones, so that a fault does not hide itself at once.
 LOCAL_REACH = 6.0
 # Forecasts and relations are fitted to about this many of the latest inliers.
@@ -28,6 +32,9 @@ def follow(column: Record, cell: Record, after_few: float, after_dozens: float) 
         f.last = f.second_last = f.third_last = f.forecast = f.mean_128 = value
         f.level_4 = f.level_16 = f.level_64 = value
         f.deviation_128 = f.forecast_miss_64 = spread
+        f.newer_least = f.newer_most = value
+    if f.seen % STRETCH == 0:
+        f.older_least, f.older_most, f.newer_least, f.newer_most = f.newer_least, f.newer_most, value, value
     f.seen += 1
 
     # The predictors are differences, so that the forecast holds wherever the column has wandered to.
@@ -54,16 +61,19 @@ def follow(column: Record, cell: Record, after_few: float, after_dozens: float) 
     f.level_4 = quick = _level(column, _LEVEL_4, ewma(base, steady, min(f.seen, 4.0)), steady)
     f.level_16 = _level(column, _LEVEL_16, ewma(np.float64(f.level_16), steady, min(f.seen, 16.0)), quick)
     f.level_64 = _level(column, _LEVEL_64, ewma(np.float64(f.level_64), steady, min(f.seen, 64.0)), quick)
-    f.change_4_16, f.change_16_64 = quick - f.level_16, f.level_16 - f.level_64
+    f.change_16_64 = f.level_16 - f.level_64
 
     deviation, off = f.deviation_128 + LEAST_DEVIATION * spread, value - f.mean_128
-    f.local_level, f.local_level_4 = off / deviation, (quick - f.mean_128) / deviation
+    f.local_level = off / deviation
     off = clip(off, -LOCAL_REACH * deviation, LOCAL_REACH * deviation)
     f.mean_128 += off / min(f.seen, 128.0)
     f.deviation_128 = ewma(f.deviation_128, abs(off), min(f.seen + 2.0, 128.0))
 
-    change = abs(value - f.last)
-    f.stuck = 0.0 if change > 0 else min(f.stuck + STUCK_UNIT, MOST_STUCK)
+    f.newer_least, f.newer_most = min(f.newer_least, value), max(f.newer_most, value)
+    f.floor, f.ceiling = min(f.older_least, f.newer_least), max(f.older_most, f.newer_most)
+
+    change, is_at_rest = abs(value - f.last), not column.low < value < column.high
+    f.stuck = 0.0 if change > 0 else min(f.stuck + STUCK_UNIT, MOST_STUCK if is_at_rest else LONGEST_STUCK)
     f.roughness_2 = ewma(f.roughness_2, change, 2.0)
     f.roughness_4 = quick = _fading(f.roughness_4, change, 4.0, 2 * f.roughness_2)
     f.roughness_32 = _fading(f.roughness_32, change, min(f.seen, 32.0), quick)
@@ -77,11 +87,32 @@ def follow(column: Record, cell: Record, after_few: float, after_dozens: float) 
     f.season_error_8 = quick = _fading(f.season_error_8, error, 8.0, f.season_error_2)
     f.season_error_32 = _fading(f.season_error_32, error, 32.0, quick)
 
+    f.scaled_error = f.forecast_error / cell.noise
+    error *= (math.exp(column.noise) + LEAST_NOISE * spread) / cell.noise
+    f.scaled_season_error_2 = ewma(f.scaled_season_error_2, error, 2.0)
+    f.scaled_season_error_8 = _fading(f.scaled_season_error_8, error, 8.0, f.scaled_season_error_2)
+
     f.relation_error_3 = ewma(f.relation_error_3, np.float64(f.relation_error), 3.0)
     f.relation_error_16 = _fading(f.relation_error_16, np.float64(f.relation_error), 16.0, f.relation_error_3)
     f.mahalanobis_2 = ewma(f.mahalanobis_2, np.float64(f.mahalanobis), 2.0)
     f.mahalanobis_8 = _fading(f.mahalanobis_8, np.float64(f.mahalanobis), 8.0, f.mahalanobis_2)
     f.last, f.second_last, f.third_last = value, f.last, f.second_last
+
+
+@step
+def unwind(cell: Record, turn: float, after_few: float, after_dozens: float) -> tuple[float, float]:
+    """Move all that an angle is compared with to within half a turn of it. Return those two, as moved."""
+    f, value = cell.filters, clip(cell.value, -turn, turn)
+    cell.season += turn * np.rint((value - cell.season) / turn)
+    shift = turn * np.rint((value - f.last) / turn)
+    if shift != 0:
+        f.last, f.second_last, f.third_last = f.last + shift, f.second_last + shift, f.third_last + shift
+        f.level_4, f.level_16, f.level_64 = f.level_4 + shift, f.level_16 + shift, f.level_64 + shift
+        f.forecast, f.mean_128 = f.forecast + shift, f.mean_128 + shift
+    return (
+        after_few + turn * np.rint((value - after_few) / turn),
+        after_dozens + turn * np.rint((value - after_dozens) / turn),
+    )
 
 
 @inlined

@@ -1,7 +1,7 @@
 """Compare a record with all those in the ring, and smooth each lag's distance over time.
 
-Unsmoothed, the least distance is the nearest neighbour's. Smoothed, it is a left matrix profile, and its lag points at
-the stretch that the last records resemble most. Smoothed for long, its least is at the stream's period.
+The least of those is a left matrix profile, and its lag points at the stretch that the last records resemble most.
+Smoothed for long, the least is at the stream's period.
 """
 
 import math
@@ -57,16 +57,15 @@ def match(head: Record, columns: np.ndarray, pending: Record, cells: np.ndarray)
             store(squares, (start,), sums)
     store(squares, (capacity,), load(squares, (0,)))
 
-    one = few = dozens = any_few = any_dozens = splat(BARRED)
+    few = dozens = any_few = any_dozens = splat(BARRED)
     for index in range(NEAREST_LAG, _lags(head), LANES):
         place = _place(newest + index, capacity)
         square, status = load(squares, (place,)), load(head.status, (place,))
         quick, slow = _smoothed(head, index, square)
         empty, outside = if_less(status, _HELD, BARRED, 0), if_less(status, _ADMITTED, BARRED, 0)
-        one = minimum(one, square + outside)
         few, dozens = minimum(few, tagged(quick + outside, index)), minimum(dozens, tagged(slow + outside, index))
         any_few, any_dozens = minimum(any_few, quick + empty), minimum(any_dozens, slow + empty)
-    for slot, found in enumerate((least(one), least(few), least(dozens), least(any_few), least(any_dozens))):
+    for slot, found in enumerate((least(few), least(dozens), least(any_few), least(any_dozens))):
         pending.matches[slot] = math.sqrt(found if found < BARRED / 2 else UNRELATED)
     pending.few_lag, pending.dozens_lag = _lag(least(few)), _lag(least(dozens))
 

@@ -26,7 +26,7 @@ from fomostream.compiled.lanes import (
     sqrt,
     store,
 )
-from fomostream.evidence import LEVEL_BOUND, ONLY_HIGH, STATISTICS, UNITLESS, Statistic, Trait
+from fomostream.evidence import BOUNDS, LEVEL_BOUND, ONLY_HIGH, ONLY_LOW, STATISTICS, UNITLESS, Statistic, Trait
 
 TAIL_PANES = 2
 # A young column's panes are this small, and are merged in pairs as they run out.
@@ -37,6 +37,8 @@ LAGGING_PANES = 4
 ADOPTED_PANES = 6 + LAGGING_PANES
 # The least reach, in spreads of the column, and as a share of the statistic's range in a typical pane.
 LEAST_REACH, LEAST_SHARE = 0.06, 0.05
+# That of a floor or a ceiling, which noise does not move.
+LEAST_BOUND = 0.01
 # A column's spread is at least this share of its range, or a rare flag would be a million deviations out.
 RANGE_SHARE = 0.08
 LEAST_SPREAD = 1e-5
@@ -44,7 +46,8 @@ FAR = 1e30
 MEAN, VARIANCE, LEAST, MOST, LEAST_OF_ALL, MOST_OF_ALL = (each.value for each in Summary)
 _SQUARES, _SPARE = len(Summary) + np.arange(2)
 _LEVEL = Statistic.LEVEL.value
-_TWO_SIDED = np.array([each not in ONLY_HIGH for each in Statistic], np.float32)
+_COUNTS = np.array([[each not in barred for each in Statistic] for barred in (ONLY_HIGH, ONLY_LOW)], np.float32)
+_LEAST = np.array([LEAST_BOUND if each in BOUNDS else LEAST_REACH for each in Statistic], np.float32)
 _HAS_UNIT = np.array([each not in UNITLESS for each in Statistic], np.float32)
 _LEVEL_BOUND = np.array([each in LEVEL_BOUND for each in Statistic], np.float32)
 
@@ -170,7 +173,8 @@ def set_scales(column: Record, ordered: np.ndarray, columns: int, context_size: 
 
     unit = fma(load32(_HAS_UNIT, (0,)), column.spread - 1, 1)
     typical_width = maximum(load32(ordered, (MOST, middle, 0)) - load32(ordered, (LEAST, last - middle, 0)), 0)
-    floor = LEAST_REACH * unit + LEAST_SHARE * typical_width + further
+    least = load32(_LEAST, (0,)) * unit
+    floor = least + LEAST_SHARE * typical_width + further
     deviation = sqrt(load32(ordered, (_SQUARES, middle, 0)))
     bulk_width = tail_width = skew = splat32(0)
     retired = HABIT_PANES * min(-(-column.panes_left // PANES), 2)
@@ -190,13 +194,13 @@ def set_scales(column: Record, ordered: np.ndarray, columns: int, context_size: 
             )
         habit = maximum(load32(ordered, (_SPARE, retired, 0)) - centre * sign, 0)
         bulk = maximum(1.28 * deviation, (load32(ordered, (MEAN, end - sign * (n // 8), 0)) - centre) * sign)
-        counts = maximum(load32(_TWO_SIDED, (0,)), side)
+        counts = load32(_COUNTS, (side, 0))
         store(column.per_bulk, (side, 0), counts / (bulk + 0.2 * typical + floor))
         store(column.per_tail, (side, 0), counts / (tail + floor))
         store(column.per_habit, (side, 0), counts / (habit + floor))
         bulk_width, tail_width, skew = bulk_width + bulk, tail_width + tail, fma(tail, sign, skew)
 
-    least, traits = LEAST_REACH * unit, column.traits
+    traits = column.traits
     bulk_width, tail_width, overall = bulk_width + least, tail_width + least, sqrt(between + within) + least
     store(traits, (Trait.SPREAD, 0), log(bulk_width / unit) * 0.5)
     store(traits, (Trait.TAIL_WEIGHT, 0), log(tail_width / bulk_width) * 0.5)

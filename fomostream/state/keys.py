@@ -10,6 +10,7 @@ from fomostream.block.layout import COLUMN, HEAD
 from fomostream.block.slab import Block
 from fomostream.schema.roles import Role
 from fomostream.schema.schema import Schema, Tables
+from fomostream.signals.curves import Curves
 from fomostream.state.container import Arrays, joined, parted
 from fomostream.stream.engine import Engine
 from fomostream.stream.key import Key
@@ -17,9 +18,10 @@ from fomostream.stream.tables import Table
 from fomostream.stream.verdicts import Verdicts
 
 # Settings that may change between runs, and that decide how columns are read.
-READING = ("time", "timezone", "date_order", "counters")
+READING = ("time", "timezone", "date_order", "counters", "inputs")
 ENTRY_BYTES, YOUNG_COLUMN_BYTES = 1024, 2**15
 _NO_ROWS = np.empty((0, 0))
+_NO_CURVES = Curves(_NO_ROWS, np.empty(0), _NO_ROWS, _NO_ROWS, np.empty((0, 0, 0)), _NO_ROWS)
 
 
 def described(kind: np.dtype) -> Any:
@@ -50,8 +52,8 @@ def dump_keys(keys: Mapping[str, Key], engine: Engine) -> tuple[dict[str, Any], 
 def load_keys(header: dict[str, Any], arrays: Arrays, engine: Engine) -> Iterator[tuple[str, Key]]:
     """Nothing is built. Blocks of another layout, model or reading are replayed at their first use."""
     schemas = [
-        Schema.of({name: Role[role] for name, role in roles.items()}, zone, day_first, Tables(tables))
-        for roles, zone, day_first, tables in header["schemas"]
+        Schema.of({name: Role[role] for name, role in roles.items()}, zone, day_first, Tables(tables), tuple(inputs))
+        for roles, zone, day_first, tables, inputs in header["schemas"]
     ]
     other = None if header["layout"] == LAYOUT else [_dtype(header["layout"][part]) for part in ("head", "column")]
     is_stale = bool(other) or header["made_by"] != _maker(engine)
@@ -66,6 +68,8 @@ def load_keys(header: dict[str, Any], arrays: Arrays, engine: Engine) -> Iterato
         names, fitted, replayed = entry["verdicts"]
         verdicts = Verdicts(tuple(names), own["verdict_rows"].copy(), own["verdicts"].copy(), fitted, replayed)
         key = Key(schema, block, dict(entry["labels"]), entry["newcomers"], verdicts, None, entry["judged"])
+        if schema.inputs:
+            key.curves = Curves(*(own[f"curve_{name}"].copy() for name in Curves._fields))
         if len(own["table_rows"]):
             key.table = Table(own["table_rows"].copy(), schema, verdicts, engine.settings, engine.model)
         key.is_stale = entry["is_stale"] or (is_stale and key.judged > 0)
@@ -95,17 +99,18 @@ def _arrays(key: Key) -> Arrays:
         "table_rows": key.table.rows if key.table else _NO_ROWS,
         "verdict_rows": key.verdicts.rows,
         "verdicts": key.verdicts.is_outlier,
+        **{f"curve_{name}": array for name, array in (key.curves or _NO_CURVES)._asdict().items()},
     }
 
 
 def _schema(schema: Schema) -> list[Any]:
-    return [{name: role.name for name, role in schema.roles.items()}, schema.zone, schema.day_first, schema.tables]
+    roles = {name: role.name for name, role in schema.roles.items()}
+    return [roles, schema.zone, schema.day_first, schema.tables, schema.inputs]
 
 
 def _maker(engine: Engine) -> dict[str, Any]:
-    reading = {name: getattr(engine.settings, name) for name in READING} | {
-        "counters": sorted(engine.settings.counters)
-    }
+    given = {name: getattr(engine.settings, name) for name in READING}
+    reading = {name: sorted(value) if isinstance(value, tuple) else value for name, value in given.items()}
     return {"model": engine.model.checkpoint.fingerprint, "evidence": evidence.VERSION, **reading}
 
 

@@ -67,8 +67,8 @@ class BatchRun:
         while turns:
             cohorts, taken = defaultdict[Schema, list[Turn]](list), dict[Key, int]()
             for key, rows in turns:
-                # The step stops at a review by itself. This saves a table from hinting at rows beyond it.
-                count = min(len(rows), key.until_review) if key.table else len(rows)
+                # The step stops at a review by itself. This saves a fit from being applied to rows beyond it.
+                count = min(len(rows), key.until_review) if key.table or key.curves else len(rows)
                 if self.verdicts is not None and not (count := _before(self.verdicts[rows[:count]] != UNKNOWN)):
                     taken[key] = self._take_judged(key, rows[:1])
                     continue

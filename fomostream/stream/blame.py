@@ -20,11 +20,14 @@ _SYMPTOMS = np.array(
     [
         *(
             (each, Symptom.VALUE, Symptom.VALUE)
-            for each in (S.LEVEL, S.FORECAST_ERROR, S.SEASON_ERROR, S.ANALOGUE_ERROR)
+            for each in (S.LEVEL, S.FORECAST_ERROR, S.SEASON_ERROR, S.ANALOGUE_ERROR, S.SCALED_ERROR)
         ),
         (S.LEVEL_16, Symptom.LOW, Symptom.HIGH),
         (S.LEVEL_64, Symptom.LOW, Symptom.HIGH),
         (S.SEASON_ERROR_8, Symptom.LOW, Symptom.HIGH),
+        (S.SCALED_SEASON_ERROR_8, Symptom.LOW, Symptom.HIGH),
+        (S.FLOOR, Symptom.HIGH, Symptom.HIGH),
+        (S.CEILING, Symptom.LOW, Symptom.LOW),
         (S.ROUGHNESS_32, Symptom.STUCK, Symptom.NOISY),
         (S.STUCK, Symptom.STUCK, Symptom.STUCK),
         (S.ANALOGUE_MISS_8, Symptom.PATTERN, Symptom.PATTERN),
@@ -53,7 +56,7 @@ def report(head: Record, columns: np.ndarray, cells: np.ndarray, rules: Record, 
                 told.symptom = _SYMPTOMS[index, 2 if out > 0 else 1]
             most = max(most, abs(out))
             is_plain |= _SYMPTOMS[index, 1] == _VALUE and most > PLAIN
-        told.blame, told.spread = TAIL_BLAME * most * most, column.spread * column.unit
+        told.blame, told.spread = TAIL_BLAME * most * most, column.spread * column.unit * cell.stretch
         if _is_slight(column, cell):
             told.blame, told.symptom = min(told.blame, TAIL_BLAME), _SLIGHT
         if cell.is_missing:
@@ -76,7 +79,7 @@ def report(head: Record, columns: np.ndarray, cells: np.ndarray, rules: Record, 
 @inlined
 def _is_slight(column: Record, cell: Record) -> bool:
     """Whether all that the column does, with this cell, is nothing beside its size. One that rests at 0 has size 1."""
-    rest = column.origin + column.unit * column.centre
+    rest = cell.offset * (not column.is_angle) + column.origin + column.unit * column.centre
     size = abs(rest) if abs(rest) > SLIGHT * column.unit * column.spread else np.float64(not column.has_negatives)
     return (max(column.high, cell.raw) - min(column.low, cell.raw)) * column.unit < SLIGHT * size
 

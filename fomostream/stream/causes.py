@@ -37,7 +37,7 @@ class Blame:
     def __init__(self, done: Pass, chosen: np.ndarray) -> None:
         schema, reports = done.schema, done.reports[chosen]
         self.names, d = schema.numeric + schema.named(Role.CATEGORY), len(schema.numeric)
-        self.numeric = d
+        self.numeric, self.judged = d, np.flatnonzero([name not in schema.inputs for name in self.names])
         gain = Measure.GAIN_A_RECORD if schema.time is None else Measure.GAIN_A_SECOND
         self.measures = [gain if schema.roles[name] is Role.RATE else Measure.CELL for name in self.names]
         shape, seen = (len(chosen), len(self.names)), done.rows[chosen][:, schema.places(self.names)]
@@ -58,11 +58,12 @@ class Blame:
                 _add_table(key.table, done.measured[key][chosen[own] - start], found.amounts[own], found.expected[own])
 
     def shares(self, row: int) -> dict[str, float]:
-        amounts = self.finding.amounts[row] + 1e-12
-        return {self.names[j]: float(amounts[j] / amounts.sum()) for j in np.argsort(-amounts, kind="stable")}
+        amounts = self.finding.amounts[row, self.judged] + 1e-12
+        order = np.argsort(-amounts, kind="stable")
+        return {self.names[self.judged[j]]: float(amounts[j] / amounts.sum()) for j in order}
 
     def causes(self, labels: Mapping[float, str]) -> list[list[Cause]]:
-        worst = np.argsort(-self.finding.amounts, axis=1, kind="stable")[:, :MOST_NAMED]
+        worst = self.judged[np.argsort(-self.finding.amounts[:, self.judged], axis=1, kind="stable")[:, :MOST_NAMED]]
         parts = (np.take_along_axis(array, worst, 1).tolist() for array in (*self.finding, self.is_text))
         return [
             [

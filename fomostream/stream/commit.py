@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fomostream.block.layout import PANES, RING_STEP, Record, Status
+from fomostream.block.layout import PANES, RING_STEP, Pattern, Record, Status
 from fomostream.compiled.compiler import inlined, step
 from fomostream.compiled.lanes import fma, load32, load64, store
 from fomostream.compiled.scalars import clip
@@ -15,6 +15,7 @@ from fomostream.signals.bands import learn_band
 from fomostream.signals.filters import fit_forecast, learn_forecast
 from fomostream.signals.gaps import note_gap
 from fomostream.signals.matches import find_period, learn_matches
+from fomostream.signals.noise import learn_noise
 from fomostream.signals.relations import fit_relations, learn_relations
 from fomostream.stream.admission import NEUTRAL, admit, is_counted, latest_span
 from fomostream.stream.conformal import calibrate, fit_tail
@@ -25,13 +26,14 @@ from fomostream.stream.score import sense
 SETTLING = 16
 # A reading is wild from this many usual errors on.
 WILD = 5.0
+# Up to this many records that led up to an episode are taken back out of the context.
 LONGEST_ONSET = 8
 # A new category is known to the table layers within this many records.
 SOON = 512
 # The usual evidence is the mean over this many inliers.
 USUAL_RECORDS = 1024
 _HELD, _ADMITTED, _ADOPTED, _ADOPTING = map(np.int64, list(Status)[1:])
-_FAULT = Like.FAULT.value
+_FAULT, _JOB = Like.FAULT.value, Pattern.JOB.value
 
 
 @inlined
@@ -168,6 +170,7 @@ def _move_on(
     if not (is_held or head.is_pinned):
         head.learned, head.pane_rows = head.learned + 1, head.pane_rows + 1
         learn_relations(columns, cells, pending.lanes, head.learned)
+        learn_noise(columns, cells, pending.lanes)
     for j in range(len(columns)):
         column, cell = columns[j], cells[j]
         column.calendar.usual = cell.usual
@@ -188,7 +191,8 @@ def _move_on(
         if is_timed and cell.usual.slot > column.calendar.replayed_slot:
             if is_known:
                 calendar.try_out(column.calendar, cell.usual, cell.raw, clock.pace)
-            calendar.remember(column.calendar, cell.usual.slot, cell.raw, clock.step)
+            calendar.remember(column.calendar, cell.usual, cell.raw, clock.step)
+            column.calendar.patterns |= _JOB * cell.is_in_job
 
 
 @step
@@ -223,7 +227,7 @@ def _close_panes(head: Record, columns: np.ndarray, rules: Record, weights: Reco
             panes.set_scales(column, pending.ordered, len(columns), head.context_size)
             fit_forecast(column, pending.matrix)
             calendar.judge(column.calendar, column.spread)
-            if column.calendar.stage > head.calendar_stage:
+            if column.calendar.patterns & ~head.patterns:
                 head.next_review = min(head.next_review, head.records + 1)
             if rules.uses_order:
                 set_gates(weights, column, pending.tokens)

@@ -34,6 +34,7 @@ RULES = _fields(
 # Where the arrays of a pass are, and their sizes. Handing them over one by one would take as long as a record does.
 JOB = _fields(
     **dict.fromkeys(("turns", "rows", "hints", "outcomes", "reports", "zone", "weights"), "i8"),
+    given="i8",  # for each numeric cell, what its inputs expect and the room that they give it. 0 with no inputs
     evidence="i8",  # 0 unless it is wanted
     count="i8",  # of rows
     width="i8",

@@ -12,6 +12,7 @@ from fomostream.schema.roles import ENOUGH_VALUES, Role
 from fomostream.schema.schema import Schema
 from fomostream.schema.stamps import could_swap
 from fomostream.settings import WARMUP
+from fomostream.signals.curves import Curves
 from fomostream.stream.tables import Table
 from fomostream.stream.verdicts import Verdicts
 
@@ -32,6 +33,7 @@ class Key:
     verdicts: Verdicts = field(default_factory=Verdicts)
     table: Table | None = None
     judged: int = 0  # its count of records at its last review
+    curves: Curves | None = None
     # Another model, format or way of reading made its block. It is replayed before the next record.
     is_stale: bool = False
 

@@ -29,6 +29,7 @@ class Pass:
         self.turns = self._turns()
         self.hints, self.outcomes = np.zeros(len(rows), HINT), np.zeros(len(rows), OUTCOME)
         self.reports = np.empty((len(rows), len(self.schema.numeric)), REPORT)
+        self.given = np.empty((*self.reports.shape, 2)) if self.schema.inputs else None
         # If it is set, it gets the evidence of each cell: (rows, columns, 2 * STATISTICS) of float32.
         self.evidence: np.ndarray | None = None
         # The rows as each key's table has seen them.
@@ -43,6 +44,8 @@ class Pass:
         """Again, if the rows have been changed."""
         self._stamps[:] = self.schema.clock.cells(self.rows)
         for key, (start, stop) in self._spans:
+            if key.curves and self.given is not None:
+                self.given[start:stop] = key.curves.given(key.measure(self.rows[start:stop]), self.given.shape[1])
             if key.table:
                 self.measured[key] = key.measure(self.rows[start:stop])
                 key.table.hint(self.measured[key], self.hints[start:stop], self._table_logits)
@@ -62,6 +65,15 @@ class Pass:
     def job(self, model: Model) -> np.ndarray:
         """It is good while the pass keeps its arrays."""
         zone = self.schema.clock.zone
-        arrays = self.turns, self.rows, self.hints, self.outcomes, self.reports, zone, model.time_weights, self.evidence
+        arrays: tuple[np.ndarray | None, ...] = (
+            self.turns,
+            self.rows,
+            self.hints,
+            self.outcomes,
+            self.reports,
+            zone,
+            model.time_weights,
+        )
+        arrays += self.given, self.evidence
         addresses = (0 if array is None else array.ctypes.data for array in arrays)
         return np.array([(*addresses, *self.rows.shape, self.reports.shape[1], zone.shape[1])], JOB)

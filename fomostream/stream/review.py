@@ -13,12 +13,14 @@ from fomostream.block.layout import Status, Summary
 from fomostream.block.slab import Block
 from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING
 from fomostream.model.scorer import Model
+from fomostream.schema.angles import centred
 from fomostream.schema.cells import in_columns, is_number, is_text
 from fomostream.schema.counters import fit_counters
 from fomostream.schema.inference import SPARE_COLUMNS, infer_schema, measured, reports_on_change, units_of
 from fomostream.schema.roles import Role, is_wanted
 from fomostream.schema.schema import Schema, Tables
 from fomostream.settings import WARMUP, Settings
+from fomostream.signals.curves import Curves, fit_curves
 from fomostream.signals.panes import FAR, FIRST_SIZE
 from fomostream.stream.exchange import rules_of
 from fomostream.stream.key import NEWCOMER_RECORDS, Key
@@ -62,20 +64,23 @@ def review(key: Key, settings: Settings, model: Model, known: np.ndarray | None 
     new.newcomers = key.newcomers if len(key.newcomers) <= SPARE_COLUMNS else {}
 
     context = in_columns(measured(schema, rows)[admitted], schema.names, tuple(schema.used))
+    # A pinned ring does not change, so neither do its curves.
+    is_refitted = bool(schema.inputs) and not (head["is_pinned"] and _reading(schema) == _reading(before))
+    if is_refitted or not schema.inputs:
+        new.curves = fit_curves(schema, context[-settings.context_size :]) if is_refitted else None
     if needs_table(schema, new.verdicts):
         new.table = _fit_table(new, context[-settings.context_size :], settings, model)
         # No step has judged the records of a warm-up yet, and one fault among them would hide the next.
         if known is None and is_first and (gross := new.table.stand_out(context)).any():
             status[np.flatnonzero(admitted)[gross]], context = Status.HELD.value, context[~gross]
             new.table = _fit_table(new, context[-settings.context_size :], settings, model)
-    units = _units(key, schema, in_columns(context, tuple(schema.used), schema.numeric))
+    units = _units(key, schema, _judged_numbers(schema, new.curves, context))
     is_rescaled = not np.array_equal(units, [key.block.columns["origin"], key.block.columns["unit"]])
-    # What a calendar explains must not stay in the tails. That comes at most twice in a key's life.
-    has_learned = key.block.columns["calendar"]["stage"].max(initial=0) > head["calendar_stage"]
     if (
         key.is_stale
-        or has_learned
+        or _has_new_pattern(key.block)
         or is_rescaled
+        or is_refitted
         or key.verdicts.have_grown
         or known is not None
         or _reading(schema) != _reading(before)
@@ -100,8 +105,22 @@ def review(key: Key, settings: Settings, model: Model, known: np.ndarray | None 
 
 def rewound(key: Key, schema: Schema, rows: np.ndarray) -> Key:
     """A key of its own, to take these rows of the `schema` again. It has only this one's units and calendars."""
-    numbers = in_columns(measured(schema, rows), schema.names, schema.numeric)
-    return Key(schema, _blank_block(key, schema, rows, _units(key, schema, numbers)))
+    context = in_columns(measured(schema, rows), schema.names, tuple(schema.used))
+    units = _units(key, schema, _judged_numbers(schema, key.curves, context))
+    return Key(schema, _blank_block(key, schema, rows, units), curves=key.curves)
+
+
+def _judged_numbers(schema: Schema, curves: Curves | None, context: np.ndarray) -> np.ndarray:
+    """Its numeric columns, as the step sees them."""
+    numbers = in_columns(curves.residuals(context) if curves else context, tuple(schema.used), schema.numeric)
+    for name in schema.named(Role.ANGLE):
+        numbers[:, schema.numeric.index(name)] = centred(numbers[:, schema.numeric.index(name)])
+    return numbers
+
+
+def _has_new_pattern(block: Block) -> bool:
+    """What a calendar explains must not stay in the tails. That comes once for each pattern in a key's life."""
+    return bool((block.columns["calendar"]["patterns"] & ~block.head["patterns"]).any())
 
 
 def _clock(schema: Schema) -> tuple[object, ...]:
@@ -110,7 +129,7 @@ def _clock(schema: Schema) -> tuple[object, ...]:
 
 def _reading(schema: Schema) -> tuple[object, ...]:
     """All of a schema that a block's numbers depend on."""
-    return schema.used, schema.tables, _clock(schema)
+    return schema.used, schema.tables, schema.inputs, _clock(schema)
 
 
 def _fit_table(key: Key, context: np.ndarray, settings: Settings, model: Model) -> Table:
@@ -140,7 +159,8 @@ def _units(key: Key, schema: Schema, numbers: np.ndarray) -> np.ndarray:
 
 def _same_columns(before: Schema, schema: Schema) -> np.ndarray:
     """For each numeric column, its place among those before, or -1 if it was not there in the same role."""
-    places = {(name, before.roles[name]): place for place, name in enumerate(before.numeric)}
+    kept = before.numeric if before.inputs == schema.inputs else ()
+    places = {(name, before.roles[name]): place for place, name in enumerate(kept)}
     return np.array([places.get((name, schema.roles[name]), -1) for name in schema.numeric], int)
 
 
@@ -154,13 +174,14 @@ def _blank_block(key: Key, schema: Schema, rows: np.ndarray, units: np.ndarray) 
     columns["source"], columns["origin"], columns["unit"] = schema.places(schema.numeric), *units
     columns["spread"], columns["pane_size"], columns["gates"] = 1, FIRST_SIZE, 1
     columns["summaries"][:, 0, Summary.LEAST :] = [[FAR], [-FAR]] * 2
+    columns["is_angle"] = [schema.roles[name] is Role.ANGLE for name in schema.numeric]
     if schema.counters:
         columns["is_counter"] = is_counter = np.isin(schema.numeric, schema.counters)
         columns["counter"][is_counter] = fit_counters(rows[:, schema.places(schema.counters)], clock["step"])
     for column, place in zip(columns, _same_columns(key.schema, schema), strict=True):
         if place >= 0 and old[place]["calendar"]["first_slot"] and _clock(schema) == _clock(key.schema):
             _take_calendar(column, old[place])
-    head["calendar_stage"] = columns["calendar"]["stage"].max(initial=0)
+    head["patterns"] = np.bitwise_or.reduce(columns["calendar"]["patterns"])
     return block
 
 
@@ -170,7 +191,8 @@ def _take_calendar(column: np.void, old: np.void) -> None:
     with np.errstate(over="ignore"):
         shift, factor = np.clip(np.r_[old["origin"] - column["origin"], old["unit"]] / column["unit"], -1e9, 1e9)
     calendar["days"], days, samples = had["days"], had["days"] > 0, slice(had["samples"])
-    for name in ("is_proved", "stage", "first_slot", "slot", "count", "trials", "samples"):
+    months = had["month_days"] > 0
+    for name in ("is_proved", "patterns", "first_slot", "slot", "count", "trials", "samples", "month_days"):
         calendar[name] = had[name]
     for name in ("mean", "mean_expected"):
         calendar[name] = had[name] * factor + shift
@@ -180,6 +202,7 @@ def _take_calendar(column: np.void, old: np.void) -> None:
         calendar[name] = had[name] * factor**2
     for values, spreads, own in ("means", "spreads", days), ("sampled_values", "sampled_spreads", samples):
         calendar[values][own], calendar[spreads][own] = had[values][own] * factor + shift, had[spreads][own] * factor
+    calendar["month_excess"][months] = had["month_excess"][months] * factor
     calendar["replayed_slot"] = had["slot"]
 
 
@@ -206,8 +229,8 @@ def _schedule(key: Key, held: np.ndarray, settings: Settings) -> None:
     # Measurements that have only been renamed are a change like any other, and no outage.
     head["is_renamed"] = any(len(np.unique(cells[is_number(cells)])) > 1 for cells in unjudged.T)
     records, age = int(head["records"]), max(int(head["written"]), 1)
-    wait = max(age // 4, min(age, 32)) if key.table else age
+    wait = max(age // 4, min(age, 32)) if key.table or key.curves else age
     wait = min(wait, LONGEST_WAIT, max(settings.context_size, LONGEST_WAIT // 4)) if schema.used else NEWCOMER_RECORDS
     warmup_left = 0 if isinstance(settings.warmup, timedelta) or head["is_warm"] else settings.warmup - records
-    wait *= key.block.columns["calendar"]["stage"].max(initial=0) <= head["calendar_stage"]
+    wait *= not _has_new_pattern(key.block)
     head["next_review"] = records + (min(wait, warmup_left) if warmup_left > 0 else wait)

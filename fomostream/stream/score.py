@@ -8,16 +8,18 @@ from fomostream.block.layout import Record
 from fomostream.compiled.compiler import inlined, step
 from fomostream.compiled.lanes import at_most, load32, splat64, store
 from fomostream.compiled.scalars import clip, softplus
-from fomostream.evidence import Statistic
+from fomostream.evidence import OF_THE_ROW, Statistic
 from fomostream.model.kernels.gating import weigh_cell
+from fomostream.schema.angles import TURN
 from fomostream.schema.cells import LARGEST
 from fomostream.schema.clock import tick
 from fomostream.schema.counters import to_rate
 from fomostream.signals.bands import expect
 from fomostream.signals.calendar import adjust, in_last_week, look_up, slot_of
-from fomostream.signals.filters import follow, median_of_3
+from fomostream.signals.filters import follow, median_of_3, unwind
 from fomostream.signals.gaps import is_overlong
 from fomostream.signals.matches import earlier, match
+from fomostream.signals.noise import expect_noise
 from fomostream.signals.panes import place, reach
 from fomostream.signals.relations import relate
 from fomostream.stream.admission import UNFAMILIAR, UNUSUAL
@@ -34,14 +36,20 @@ KNEE, STEEPNESS = -2.0, 2.0
 NOVEL_P_VALUE, FAULT_P_VALUE, DISMISSED_P_VALUE = 5e-4, 1e-6, 0.15
 # A heavy tail reaches those p-values only at absurd logits.
 HIGHEST_FLOOR = 40.0
-_OWN_STATISTICS = (1 << Statistic.CONTEXT_MATCH_1) - 1
+_OWN_STATISTICS = sum(1 << each for each in Statistic if each not in OF_THE_ROW)
 _TABLE_STATISTICS = 1 << Statistic.LEVEL | 1 << Statistic.TABLE_LOGIT
 _FAULT, _NORMAL = Like.FAULT.value, Like.NORMAL.value
 
 
 @step
 def read(
-    head: Record, columns: np.ndarray, row: np.ndarray, rules: Record, pending: Record, cells: np.ndarray
+    head: Record,
+    columns: np.ndarray,
+    row: np.ndarray,
+    given: np.ndarray,
+    rules: Record,
+    pending: Record,
+    cells: np.ndarray,
 ) -> float:
     """Cells to numbers, each with its season. Return the log of how far the farthest is beyond REACH."""
     slot, farthest, varying, present = slot_of(pending.clock.wall), REACH, 0, 0
@@ -59,7 +67,15 @@ def read(
         if column.is_counter:
             cell.counter = column.counter
             number = to_rate(cell.counter, number, pending.clock)
-        cell.measured, cell.is_missing = number, math.isnan(number)
+        cell.measured, cell.offset, cell.stretch = number, 0, 1
+        if len(given):
+            # An input is expected to be NaN, so from here on it is as if missing.
+            cell.offset, cell.stretch = given[j, 0], given[j, 1]
+            number = (number - cell.offset) / cell.stretch
+        elif column.is_angle and abs(number) <= TURN:
+            cell.offset = TURN * np.rint((number - column.origin) / TURN)
+            number -= cell.offset
+        cell.is_missing = math.isnan(number)
         raw = (number / 2 - column.origin / 2) / column.unit * 2
         farthest, cell.raw = abs(raw) if abs(raw) > farthest else farthest, clip(raw, -REACH, REACH)
         varying += column.high > column.low
@@ -81,11 +97,9 @@ def read(
         if head.has_clock and rules.uses_order and cell.usual.slot != own:
             latest = column.calendar.slot if head.is_pinned else max(slot, column.calendar.replayed_slot)
             look_up(column.calendar, own, latest, cell.usual, pending.lanes)
-        cell.is_on_calendar = (
-            column.calendar.is_proved and column.calendar.common_spread > 0 and not math.isnan(cell.usual.value)
-        )
-        if cell.is_on_calendar:
-            adjust(column.calendar, cell)
+        cell.is_on_calendar = cell.is_in_job = False
+        if column.calendar.common_spread > 0 and not math.isnan(cell.usual.value):
+            adjust(column.calendar, cell, pending.lanes)
         if cell.is_missing:
             cell.value = column.filters.last
         pending.is_novel |= (
@@ -103,15 +117,17 @@ def sense(head: Record, columns: np.ndarray, hint: Record, pending: Record, cell
     if not head.table_leads:
         match(head, columns, pending, cells)
     relate(columns, cells, pending.lanes)
+    expect_noise(columns, cells, pending.lanes)
     for j in range(len(columns)):
         column, cell, found = columns[j], cells[j], pending.matches
-        follow(
-            column, cell, earlier(head, column, max(head.few_lag, 1)), earlier(head, column, max(head.dozens_lag, 1))
-        )
+        few, dozens = earlier(head, column, max(head.few_lag, 1)), earlier(head, column, max(head.dozens_lag, 1))
+        if column.is_angle:
+            few, dozens = unwind(cell, TURN / column.unit, few, dozens)
+        follow(column, cell, few, dozens)
         f = cell.filters
         if not head.table_leads:
-            f.context_match_1, f.context_match_few, f.context_match_dozens = found[0], found[1], found[2]
-            f.any_match_few, f.any_match_dozens = found[3], found[4]
+            f.context_match_few, f.context_match_dozens = found[0], found[1]
+            f.any_match_few, f.any_match_dozens = found[2], found[3]
         f.table_logit = hint.table_logit
 
 
@@ -120,7 +136,7 @@ def weigh(
     head: Record, columns: np.ndarray, rules: Record, weights: Record, pending: Record, cells: np.ndarray
 ) -> float:
     """Statistics to evidence, and that to the time layer's logit, less its bias."""
-    worst, mean, squares = -np.inf, 0.0, 1e-6
+    worst, mean, squares, judged = -np.inf, 0.0, 1e-6, 0
     for j in range(len(columns)):
         column, cell, logit, beyond = columns[j], cells[j], 0.0, 0
         expect(column, cell, not head.table_leads)
@@ -133,8 +149,9 @@ def weigh(
             beyond &= -1 if rules.uses_order else _TABLE_STATISTICS
         cell.is_unfamiliar = beyond & _OWN_STATISTICS != 0
         pending.is_unfamiliar |= beyond != 0
-        worst, mean, squares = max(worst, logit), mean + logit / len(columns), squares + max(logit, 0.0) ** 2
-    return head.pooling[0] * worst + head.pooling[1] * mean + head.pooling[2] * math.sqrt(squares)
+        worst, mean, squares = max(worst, logit), mean + logit, squares + max(logit, 0.0) ** 2
+        judged += column.panes > 0
+    return head.pooling[0] * worst + head.pooling[1] * mean / max(judged, 1) + head.pooling[2] * math.sqrt(squares)
 
 
 @inlined
@@ -142,6 +159,7 @@ def score(
     head: Record,
     columns: np.ndarray,
     row: np.ndarray,
+    given: np.ndarray,
     hint: Record,
     rules: Record,
     zone: np.ndarray,
@@ -152,7 +170,7 @@ def score(
 ) -> None:
     pending.clock, pending.is_novel, pending.is_unfamiliar = head.clock, hint.is_novel, not len(columns)
     tick(pending.clock, hint.stamp, zone)
-    logit = read(head, columns, row, rules, pending, cells)
+    logit = read(head, columns, row, given, rules, pending, cells)
     if len(columns):
         sense(head, columns, hint, pending, cells)
         logit += weigh(head, columns, rules, weights, pending, cells) + head.bias

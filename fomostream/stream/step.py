@@ -69,6 +69,7 @@ def advance(do: int, jobs: np.ndarray, first: int, stop: int, all_rules: np.ndar
     hints, outcomes = carray(pointer(job.hints), job.count, HINT), carray(pointer(job.outcomes), job.count, OUTCOME)
     reports = carray(pointer(job.reports), (job.count, job.columns), REPORT)
     evidence = carray(pointer(job.evidence), (job.count, job.columns, 2 * STATISTICS), _EVIDENCE)
+    given = carray(pointer(job.given), (job.count, job.columns if job.given else 0, 2), _REAL)
     zone, weights = carray(pointer(job.zone), (2, job.offsets), _REAL), carray(pointer(job.weights), 1, TIME_WEIGHTS)[0]
     pending = carray(pointer(workspace), 1, PENDING)[0]
     cells = carray(pointer(workspace + _PENDING_BYTES), job.columns, CELL)
@@ -80,7 +81,7 @@ def advance(do: int, jobs: np.ndarray, first: int, stop: int, all_rules: np.ndar
         for index in range(turns[turn, 1], turns[turn, 2]):
             row, hint, outcome, status = rows[index], hints[index], outcomes[index], _ADMITTED
             if do & _SCORE and head.is_scoring:
-                score(head, columns, row, hint, rules, zone, weights, pending, cells, outcome)
+                score(head, columns, row, given[index], hint, rules, zone, weights, pending, cells, outcome)
                 for j in range(len(columns) if job.evidence else 0):
                     store(evidence, (index, j, 0), load64(cells[j].evidence, (0, 0)))
             is_warm = head.is_scoring and (head.is_warm or _has_warmed_up(head, rules, pending.clock.reached))

@@ -74,7 +74,9 @@ def history(live: Live, place: Place, wanted: tuple[str, ...]) -> History | None
 
 
 def _narrowed(schema: Schema, wanted: tuple[str, ...]) -> Schema:
-    """To its time and the columns that are replayed."""
+    """To its time and the columns that are replayed. Curves need all of theirs."""
+    if schema.inputs:
+        return schema
     others = plottable(schema)
     names = list(dict.fromkeys([*(name for name in wanted if name in others), *others[:MOST_COLUMNS]]))[:MOST_COLUMNS]
     return schema.with_roles(

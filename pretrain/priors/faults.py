@@ -2,21 +2,26 @@
 
 import numpy as np
 from numpy.random import Generator
+from scipy.ndimage import minimum_filter1d
 
 from pretrain.priors.draws import log_integer, log_uniform
 from pretrain.priors.series import coloured
 
 SHAPES = ("shift", "shift", "faint shift", "ramp", "noise", "stuck", "outage", "gain", "pace", "replay", "scale")
+SHAPES_THAT_LAST = ("floor", "floor", "ceiling", "stuck")
+# A floor or a ceiling shows once it has held for this many records.
+HOLDING = 48
 
 
 def faulty(rng: Generator, x: np.ndarray, at: int, length: int) -> np.ndarray:
     """What `length` values of the column `x` are from `at` on, under a fault."""
     old, before = x[at : at + length], x[max(at - 500, 0) : at + 1]
-    local = np.diff(before).std() + 1e-3 if at > 8 else x.std()
+    local = np.diff(before[-rng.choice([30, 500]) :]).std() + 1e-3 if at > 8 else x.std()
     size = rng.choice([-1, 1, 1]) * (
-        x.std() * log_uniform(rng, 1.2, 15) if rng.random() < 0.85 else local * log_uniform(rng, 6, 30)
+        x.std() * log_uniform(rng, 1.2, 15) if rng.random() < 0.7 else local * log_uniform(rng, 5, 30)
     )
-    match rng.choice(SHAPES) if length > 5 else rng.choice(["shift", "shift", "shift", "outage"]):
+    shapes = SHAPES + SHAPES_THAT_LAST * (length > HOLDING) if length > 5 else ("shift", "shift", "shift", "outage")
+    match rng.choice(shapes):
         case "shift":
             return old + size
         case "faint shift":
@@ -29,6 +34,10 @@ def faulty(rng: Generator, x: np.ndarray, at: int, length: int) -> np.ndarray:
             return old + 0.6 * size * rng.choice([rng.normal(size=length), np.abs(coloured(rng, length, 4))])
         case "stuck":
             return np.full(length, before[-1])
+        case "floor":
+            return np.maximum(old, np.quantile(x, rng.uniform(0.5, 0.97)) + 0.05 * x.std() * rng.random(length))
+        case "ceiling":
+            return np.minimum(old, np.quantile(x, rng.uniform(0.05, 0.5)) - 0.05 * x.std() * rng.random(length))
         case "outage":
             return np.full(length, x.min() - abs(size) * rng.uniform(0, 0.5))
         case "gain":
@@ -63,5 +72,18 @@ def shows(clean: np.ndarray, changed: np.ndarray, before: np.ndarray) -> np.ndar
     steps = np.abs(np.diff(before, axis=0))
     lasting = np.minimum(np.arange(1, len(clean) + 1), 16)[:, None] ** 0.5
     large = np.abs(changed - clean) * lasting > 1.2 * np.quantile(steps, 0.99, axis=0) + 1e-6
-    stuck = (np.ptp(changed, axis=0) == 0) & (np.mean(steps > 0, axis=0) > 0.8) & (np.arange(len(clean))[:, None] > 8)
-    return (large | stuck).any(axis=1)
+    age = np.arange(1, len(clean) + 1)[:, None]
+    stuck = (np.ptp(changed, axis=0) == 0) & (age > 8 + 2 * np.array([_longest_run(each == 0) for each in steps.T]))
+    for sign in (1, -1):
+        floor = np.minimum.accumulate(sign * changed)
+        stuck |= (age > HOLDING) & (floor > minimum_filter1d(sign * before, HOLDING // 2, axis=0).max(axis=0) + 1e-6)
+    # Where it is quiet, less will do.
+    nearby = np.abs(np.diff(clean, axis=0))
+    quiet = (
+        len(nearby) > 8 and np.abs(changed - clean) * lasting > 3 * nearby.max(axis=0) + 0.3 * steps.mean(axis=0) + 1e-6
+    )
+    return (large | quiet | (stuck & (changed != clean).any(axis=0))).any(axis=1)
+
+
+def _longest_run(mask: np.ndarray) -> int:
+    return int(np.diff(np.flatnonzero(np.r_[True, ~mask, True])).max() - 1)

@@ -108,8 +108,10 @@ def ordinary_stream(rng: Generator, n: int, d: int, day: int, chances: dict[str,
         x = unit(np.abs(mix) @ shared if d == 1 else mix @ shared) if d == 1 or rng.random() < related else signal()
         if d > 1 and rng.random() < 0.4:
             x = unit(smoothed(activate(rng, x), log_uniform(rng, 1, 20)))
-        # The noise of a rate or a count grows with it.
-        growth = np.sqrt((0.1 + x - x.min()) / (0.1 - x.min())) if rng.random() < 0.3 else 1
+        # The noise of a count grows with it, and that of a ratio or a mean falls as some count grows.
+        driver, power = (x, rng.uniform(0.4, 1)) if rng.random() < 0.6 else (shared[0], -rng.uniform(0.3, 0.6))
+        growth = (0.05 + driver - driver.min()) ** (power * (rng.random() < 0.45))
+        growth /= np.sqrt(np.mean(growth**2))
         columns.append(x + noisiness * log_uniform(rng, 0.4, 2.5) * noise(rng, n) * growth)
     return np.transpose(columns)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.random import Generator
+from scipy.stats import rankdata
 from torch import Tensor
 
 from fomostream.evidence import STATISTICS, STATISTICS_READ, VERSION
@@ -154,7 +155,10 @@ class StreamPrior:
             parts.append((done.evidence[wanted], done.outcomes["score"][wanted], labels[wanted], weights))
         evidence, logits, labels, weights = map(np.concatenate, zip(*parts, strict=True))
         normal, faults = np.flatnonzero(labels == NORMAL), np.flatnonzero(labels == FAULT)
-        loud, quiet = np.split(normal[np.argsort(-logits[normal])], [int(np.ceil(LOUD_SHARE * len(normal)))])
+        # A record is loud by the even mix or by any one statistic, since the network may go by either.
+        peaks = evidence[normal, :, STATISTICS : STATISTICS + read].max(axis=(1, 2))
+        loudness = np.maximum(rankdata(logits[normal]), rankdata(peaks))
+        loud, quiet = np.split(normal[np.argsort(-loudness)], [int(np.ceil(LOUD_SHARE * len(normal)))])
         after = np.flatnonzero(labels == RECOVERED) if RECOVERED in labels else quiet
         chosen = np.r_[
             np.resize(rng.permutation(loud), LOUD),

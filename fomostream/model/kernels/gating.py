@@ -96,13 +96,16 @@ def set_gates(weights: Record, column: Record, room: np.ndarray) -> None:
 
 @step
 def set_pooling(weights: Record, head: Record, columns: np.ndarray, room: np.ndarray) -> None:
-    """From what the routers have made of each column."""
-    raw = load32(weights.stream_bias, (0,))
+    """From what the routers have made of each column that has closed a pane, as an input never does."""
+    raw, judged = load32(weights.stream_bias, (0,)), 0
+    for j in range(len(columns)):
+        judged += columns[j].panes > 0
     for feature in range(weights.width):
         mean, most = 0.0, -np.inf
         for j in range(len(columns)):
-            token = np.float64(columns[j].token[feature])
-            mean, most = mean + token / len(columns), max(most, token)
+            if columns[j].panes:
+                token = np.float64(columns[j].token[feature])
+                mean, most = mean + token / judged, max(most, token)
         raw = fma(
             mean, load32(weights.stream, (0, feature, 0)), fma(most, load32(weights.stream, (1, feature, 0)), raw)
         )

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from fomostream.block.layout import WIDEST, floats, record
 from fomostream.compiled.lanes import aligned
-from fomostream.evidence import STATISTICS, STATISTICS_READ, VERSION, Slots
+from fomostream.evidence import RETIRED, STATISTICS, STATISTICS_READ, VERSION, Slots
 from fomostream.model.checkpoint import Checkpoint
 from fomostream.model.kernels.layers import Affine, Layers, apply
 from fomostream.model.layout import EVEN_POOLING
@@ -68,6 +68,10 @@ class TimeWeights(Layers):
         packed, has_layer = self.packed[0], bool(shape.time_width and fits)
         packed["statistics"] = count = STATISTICS_READ[checkpoint.evidence if has_layer else VERSION]
         read = np.r_[:count, STATISTICS : STATISTICS + count]
+        if has_layer and (retired := RETIRED[checkpoint.evidence]):
+            both = np.r_[retired, np.add(retired, count + len(retired))]
+            places = {"time.statistics": retired, "time.direct": both, "time.mix": both}
+            self.weights = self.weights | {name: np.delete(self.weights[name], at, 0) for name, at in places.items()}
         packed["direct"][read] = softmax(self.weights["time.direct"]) if has_layer else 1 / len(read)
         if has_layer:
             packed["width"], packed["heads"], packed["units"] = shape.time_width, shape.heads, shape.time_units
