@@ -38,9 +38,7 @@ def fit_geometry(context: np.ndarray, gap: int = 0, seed: int = 0) -> Geometry:
     points[:] = padded_points[:, :, : context.shape[1]]
     sample, stretch = _draw(len(context), seed)
     jittered = points * stretch
-    neighbourhood = Neighbourhood(
-        points, _distance_panels(jittered), sample, _distance_panels(jittered[0, sample]), gap
-    )
+    neighbourhood = Neighbourhood(points, distance_panels(jittered), sample, distance_panels(jittered[0, sample]), gap)
     return Geometry(marginals, neighbourhood, _fit_dependence(neighbourhood, padded_points))
 
 
@@ -101,7 +99,7 @@ def _draw(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return sample, 1 + TIE_BREAK * (rng.random((n, 1), np.float32) - 0.5)
 
 
-def _distance_panels(points: np.ndarray) -> np.ndarray:
+def distance_panels(points: np.ndarray) -> np.ndarray:
     """|c|² - 2 c·x orders the rows c as their distance from x does."""
     return pack(-2 * points.mT, np.einsum("...d,...d", points, points), padding=float(FAR))
 

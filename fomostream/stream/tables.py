@@ -12,6 +12,7 @@ from fomostream.compiled.threads import single_threaded_blas
 from fomostream.gpu.dispatch import table_logits
 from fomostream.model.kernels.copies import resent
 from fomostream.model.scorer import Model, Scorer
+from fomostream.model.trimmed import TrimmedSample
 from fomostream.schema.cells import LARGEST, unfolded
 from fomostream.schema.features import FAMILIAR_COUNT, Features, category_values
 from fomostream.schema.roles import Role
@@ -66,6 +67,8 @@ class Table:
             hints["is_novel"] = self.features.is_novel(rows)
         if self.scorer:
             hints["has_table"], hints["table_logit"] = True, logits(self.scorer, table) + self._shift
+            if self._trimmed:
+                hints["table_logit"] += self._trimmed.logits(table)
         if feedback := self.feedback:
             hints["boost"], hints["like"] = (
                 feedback.boost(rows),
@@ -116,6 +119,14 @@ class Table:
             return Scorer(self.model, table, len(table) // 10, self.seed)
         # Rows that came twice are each other's neighbours, and would make all the others look lonely.
         return Scorer(self.model, np.delete(table, resent(table), 0) if len(table) >= 48 else table, 0, self.seed)
+
+    @cached_property
+    def _trimmed(self) -> TrimmedSample | None:
+        # Confirmed faults tell better which rows to doubt. They take over at a replay, which calibrates anew.
+        if self.part is not Tables.LEADING or self.verdicts.is_outlier[: self.verdicts.replayed].any():
+            return None
+        assert self.scorer is not None
+        return TrimmedSample(self.scorer)
 
     @cached_property
     def _shift(self) -> float:
