@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import narwhals as nw
@@ -17,7 +18,10 @@ from fomostream.io.fields import added_columns, band_fields, free_prefix
 from fomostream.io.incident_lines import fields
 from fomostream.io.names import NameCheck
 from fomostream.keyed import Streams
+from fomostream.pivot.frames import as_library_of, pivoted
+from fomostream.pivot.readings import has_tags
 from fomostream.schema.cells import show
+from fomostream.schema.keys import key_columns
 from fomostream.settings import Routing, Settings, read_span
 from fomostream.stream.results import Results
 
@@ -53,6 +57,8 @@ def score(frame: Any, key: Key = None, **options: Any) -> Any:
     options
         Those of `fomostream run` that shape scores, such as `time="ts"`, `warmup="2h"` or `alpha=0.001`. A `context`
         is a frame of known-good records. `bands=["heat"]` adds heat_expected, heat_low and heat_high.
+        With `pivot="tag:value"` and `step="10m"` each row is one reading, and the frame that comes back has a row for
+        each key and step.
 
     Examples
     --------
@@ -70,25 +76,8 @@ def score(frame: Any, key: Key = None, **options: Any) -> Any:
 
     """
     frame, streams = _framed(frame), _streams(key, options)
-    bands = band_fields(streams.settings.bands)
-    types, numbers = TYPES | dict.fromkeys(bands, TYPES["score"]), NUMBERS + bands
-    parts = [added_columns(results) for results in _process(frame, streams, with_reasons=True)]
-    added: dict[str, Any] = {name: np.concatenate([[], *(part[name] for part in parts)]) for name in numbers}
-    added |= {name: [cell for part in parts for cell in part[name]] for name in types.keys() - numbers}
-    if "warmup" in added["status"] and "scored" not in added["status"]:
-        warnings.warn("the frame ends within the warm-up: try a smaller warmup, or a context", stacklevel=2)
-    table = as_frame(frame)
-    prefix = free_prefix(table.columns, types)
-    if table.implementation.is_pandas_like():
-        typed = {prefix + name: pd.Series(added[name], dtype=kind).array for name, (kind, _) in types.items()}
-        return pd.DataFrame(frame).assign(**typed)
-    series = {
-        name: nw.new_series(prefix + name, added[name], kind, backend=table.implementation)
-        for name, (_, kind) in types.items()
-    }
-    return table.with_columns(
-        each.fill_nan(None) if name in numbers else each for name, each in series.items()
-    ).to_native()
+    scored = _score(_records(frame, streams.routing, streams.settings), streams)
+    return as_library_of(frame, scored, streams.settings) if streams.routing.pivot else scored
 
 
 def incidents(frame: Any, key: Key = None, **options: Any) -> Any:
@@ -119,7 +108,7 @@ def incidents(frame: Any, key: Key = None, **options: Any) -> Any:
 
     """
     frame, streams, found = _framed(frame), _streams(key, options), dict[str, Line]()
-    for results in _process(frame, streams, with_reasons=False):
+    for results in _process(_records(frame, streams.routing, streams.settings), streams, with_reasons=False):
         for line in results.lines:
             found[line.incident.id] = line._replace(record=found.get(line.incident.id, line).record)
     for incident in streams.pager.ledger.open.values():
@@ -131,6 +120,28 @@ def incidents(frame: Any, key: Key = None, **options: Any) -> Any:
     columns = table.astype(object).where(table.notna(), None).to_dict("list")
     columns["columns"] = [[_in_one_type(cause) for cause in causes] for causes in columns["columns"]]
     return nw.from_dict(columns, backend=library).to_native()
+
+
+def _score(frame: Any, streams: Streams) -> Any:
+    bands = band_fields(streams.settings.bands)
+    types, numbers = TYPES | dict.fromkeys(bands, TYPES["score"]), NUMBERS + bands
+    parts = [added_columns(results) for results in _process(frame, streams, with_reasons=True)]
+    added: dict[str, Any] = {name: np.concatenate([[], *(part[name] for part in parts)]) for name in numbers}
+    added |= {name: [cell for part in parts for cell in part[name]] for name in types.keys() - numbers}
+    if "warmup" in added["status"] and "scored" not in added["status"]:
+        warnings.warn("the frame ends within the warm-up: try a smaller warmup, or a context", stacklevel=3)
+    table = as_frame(frame)
+    prefix = free_prefix(table.columns, types)
+    if table.implementation.is_pandas_like():
+        typed = {prefix + name: pd.Series(added[name], dtype=kind).array for name, (kind, _) in types.items()}
+        return pd.DataFrame(frame).assign(**typed)
+    series = {
+        name: nw.new_series(prefix + name, added[name], kind, backend=table.implementation)
+        for name, (_, kind) in types.items()
+    }
+    return table.with_columns(
+        each.fill_nan(None) if name in numbers else each for name, each in series.items()
+    ).to_native()
 
 
 def _in_one_type(cause: dict[str, Any]) -> dict[str, str | None]:
@@ -145,13 +156,20 @@ def _framed(given: Any) -> Any:
 
 
 def _streams(key: Key, options: dict[str, Any]) -> Streams:
-    steering = {name: options.pop(name) for name in ("feedback_column", "max_keys") if name in options}
+    options |= {name: read_span(options[name]) for name in options.keys() & {"step", "carry"}}
+    steering = {name: options.pop(name) for name in options.keys() & Routing.__dataclass_fields__.keys() - {"labels"}}
     columns = key if isinstance(key, list | tuple) else [] if key is None else [key]
-    routing, context = (
-        Routing(",".join(map(str, columns)) if columns else None, **steering),
-        _framed(options.pop("context", None)),
-    )
-    return Streams(_settings(options), routing, None if context is None else to_batch(context, routing.key), quiet=True)
+    routing = Routing(",".join(map(str, columns)) if columns else None, **steering)
+    context, settings = _framed(options.pop("context", None)), _settings(options)
+    if context is not None and routing.pivot:
+        names = to_batch(as_frame(context, routing.key)[:MOST_ROWS], None).records.names
+        own = routing if set(key_columns(routing.key, names)) <= set(names) else replace(routing, key=None)
+        context = _records(context, own, settings) if has_tags(names, routing) else context
+    return Streams(settings, routing, None if context is None else to_batch(context, routing.key), quiet=True)
+
+
+def _records(frame: Any, routing: Routing, settings: Settings) -> Any:
+    return pivoted(frame, routing, settings) if routing.pivot else frame
 
 
 def _process(table: Any, streams: Streams, with_reasons: bool) -> Iterator[Results]:

@@ -106,6 +106,13 @@ def to_batch(table: Any, key: str | None) -> Batch:
     return Batch(from_table(frame), keys, rejected)
 
 
+def flat_rows(frame: nw.DataFrame[Any], wanted: Iterable[str]) -> list[dict[str, Any]]:
+    """The cells as they are, of the columns that have or hold the `wanted` names."""
+    names = [name for name in frame.columns if any(f"{each}.".startswith(f"{name}.") for each in wanted)]
+    columns = (_key_cells(frame.get_column(name)) for name in names)
+    return [flat(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)] or [{}] * len(frame)
+
+
 def _with_index(table: pd.DataFrame, key: str | None) -> pd.DataFrame:
     if not all(isinstance(name, str) for name in table.columns):
         table = table.set_axis([str(name) for name in table.columns], axis=1)

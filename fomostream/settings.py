@@ -16,6 +16,8 @@ NEVER = "never"
 # As `time`, the timestamp of each Kafka message.
 KAFKA_TIME = "kafka:timestamp"
 WARMUP, ADAPT_AFTER = 256, 1000
+# One reading may bring about a record for each of them.
+CARRIED_STEPS, MOST_CARRIED_STEPS = 10, 10_080
 
 # A count of records, or a duration.
 Span = int | timedelta
@@ -104,13 +106,47 @@ class Settings:
 
 @dataclass(frozen=True)
 class Routing:
-    """The columns that steer a record, and so are never features."""
+    """The columns that steer a record, and so are never features, and how records are made of readings."""
 
     key: str | None = None
     feedback_column: str | None = None
     max_keys: int = 10_000
     # A backtest's.
     labels: str | None = None
+    # As TAG:VALUE. The other two go with it.
+    pivot: str | None = None
+    step: timedelta | None = None
+    carry: Span | None = None
+
+    def __post_init__(self) -> None:
+        if self.pivot is None:
+            if (self.step, self.carry) != (None, None):
+                raise InputError("step and carry need pivot")
+            return
+        if not isinstance(self.pivot, str) or len(set(names := self.pivot_columns) - {""}) != 2 or len(names) != 2:
+            raise InputError(f"pivot must name two columns, as in tag:value, not {self.pivot!r}")
+        for name in set(names) & {part.strip() for part in (self.key or "").split(",")}:
+            raise InputError(f"{name} cannot be in both pivot and key")
+        if not isinstance(self.step, timedelta) or self.step < timedelta(seconds=1):
+            raise InputError(f"pivot needs a step, a duration such as 30s or 10m, from 1s up, not {self.step!r}")
+        if not isinstance(self.carried_steps, Integral) or not 0 <= self.carried_steps <= MOST_CARRIED_STEPS:
+            raise InputError(f"carry must be from 0 to {MOST_CARRIED_STEPS:,} steps, as a count or a duration")
+
+    @property
+    def pivot_columns(self) -> tuple[str, ...]:
+        """Of the tag, and of its value."""
+        return tuple(name.strip() for name in self.pivot.split(":")) if self.pivot else ()
+
+    @property
+    def carried_steps(self) -> int:
+        if isinstance(self.carry, timedelta):
+            return self.carry // (self.step or self.carry)
+        return CARRIED_STEPS if self.carry is None else self.carry
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """The columns that say what a record was."""
+        return tuple(filter(None, (self.feedback_column, self.labels)))
 
 
 def read_span(given: Any) -> Any:

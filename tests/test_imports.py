@@ -28,6 +28,7 @@ ORDER = [
     "preload",
     "state",
     "frames",
+    "pivot",
     "io",
     "report",
     "ui",

@@ -30,6 +30,7 @@ def backtest(file: str | None, page: Path, **options: Any) -> None:
     streams = shared.streams_of(options, shared.settings_of(options))()
 
     from fomostream.io.incident_lines import incident_file
+    from fomostream.io.prometheus_source import show_queries
     from fomostream.report.backtest import Backtest
     from fomostream.report.page import Section, as_text, write_report
 
@@ -44,5 +45,5 @@ def backtest(file: str | None, page: Path, **options: Any) -> None:
             click.echo("   ".join([first.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
         if worst := as_text(survey):
             click.echo("\n".join(["", f"The worst {len(worst)}, at the middle sensitivity:", *worst]))
-        write_report(page, options["query"] or Path(file).name, [Section("", survey, table=table)])
+        write_report(page, show_queries(options["query"]) or Path(file).name, [Section("", survey, table=table)])
     log.info(f"wrote {page}")

@@ -85,6 +85,8 @@ def load_config(context: click.Context, parameter: click.Parameter, path: Path |
         raise click.BadParameter(f"{path} sets {name!r}, which is not one of: {', '.join(sorted(known))}")
     context.default_map = {}
     for name, value in values.items():
+        if isinstance(value, dict):
+            value = [f"{left}={right}" for left, right in value.items()]
         texts = [str(each) for each in (value if isinstance(value, list) else [value])]
         context.default_map[name] = texts if known[name].multiple else ",".join(texts)
 

@@ -20,6 +20,7 @@ from fomostream.cli.config import (
     option,
     setting_options,
 )
+from fomostream.cli.queries import read_queries
 from fomostream.errors import InputError
 from fomostream.settings import Routing, Settings
 
@@ -93,15 +94,26 @@ scoring = _together(
         help="Give each value of these columns its own context.",
     ),
     option("--max-keys", type=click.IntRange(1), default=Routing.max_keys, help="Reject records of further keys."),
+    option(
+        "--pivot", metavar="TAG:VALUE", help="Make one record for each key and --step of rows with one reading each."
+    ),
+    option("--step", metavar="DURATION", type=CountOrDuration(), default="1m", help="Of --pivot or --prometheus."),
+    option("--carry", type=CountOrDuration(), help="Steps, or time, that --pivot carries a value for. [default: 10]"),
     option("--delimiter", metavar="CHAR", callback=_delimiter, help="Of CSV, if it cannot be told from the input."),
     option("--decimal", type=click.Choice([".", ","]), help="Of CSV, if it cannot be told from the input."),
     option("--header/--no-header", default=None, help="Of CSV, if it cannot be told from the input."),
 )
 prometheus = _together(
     option("--prometheus", metavar="URL", help="Read the series of --query from this server."),
-    option("--query", metavar="PROMQL", help="The labels of each series are its key."),
-    option("--step", metavar="DURATION", type=CountOrDuration(), default="1m", help="Between a series' records."),
-    option("--since", metavar="DURATION", type=CountOrDuration(), default="14d", help="The history to start with."),
+    option(
+        "--query",
+        metavar="[NAME=]PROMQL",
+        type=Whole(),
+        multiple=True,
+        callback=read_queries,
+        help="The labels of each series are its key. Named queries are the columns of one record.",
+    ),
+    option("--since", metavar="DURATION", type=CountOrDuration(), default="30d", help="The history to start with."),
 )
 kafka = _together(
     option("--topic", help="The Kafka topic of the records."),
@@ -137,7 +149,8 @@ def settings_of(options: dict[str, Any]) -> Settings:
 
 
 def routing_of(options: dict[str, Any]) -> Routing:
-    return Routing(options["key"], options["feedback_column"], options["max_keys"], options.get("labels"))
+    pivoting = {name: options[name] for name in ("pivot", "step", "carry") if options.get("pivot")}
+    return Routing(options["key"], options["feedback_column"], options["max_keys"], options.get("labels"), **pivoting)
 
 
 def csv_options_of(options: dict[str, Any]) -> "CsvOptions":
@@ -156,7 +169,7 @@ def streams_of(options: dict[str, Any], settings: Settings) -> Callable[[], "Str
     share_compilation()
     load_model(settings.model, settings.device)
     routing = routing_of(options)
-    known_good = options["context"] and read_known_good(options["context"], csv_options_of(options), routing.key)
+    known_good = options["context"] and read_known_good(options["context"], csv_options_of(options), routing, settings)
     return lambda: Streams(settings, routing, known_good)
 
 

@@ -1,5 +1,6 @@
 """CSV in and out. A row is written out as the text that it came in as, so its cells cannot change."""
 
+import csv
 import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -77,6 +78,13 @@ class CsvFormat:
         for start in range(0, len(lines) or 1, most):
             part = lines[start : start + most]
             yield self._parse_clean(part) or self._parse(part, ended and start + most >= len(lines))
+
+    def as_written(self, parsed: Parsed) -> list[dict[str, str]]:
+        """Each record's cells, before they were read as numbers."""
+        return [dict(zip(self.names, row, strict=False)) for row in self.split(parsed)]
+
+    def split(self, parsed: Parsed) -> Iterator[list[str]]:
+        return csv.reader(parsed.originals, delimiter=self.delimiter, skipinitialspace=True)
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         d, blank, size = self.delimiter, self.rows.join([""]), len(results.scores)

@@ -8,6 +8,7 @@ import numpy as np
 from fomostream.guarded import withdraw
 from fomostream.io.reasons import reason
 from fomostream.isolation import Result, isolated
+from fomostream.pivot.records import Made
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
@@ -26,6 +27,8 @@ class Parsed(NamedTuple):
     line_numbers: Sequence[int]
     # Where a source that can be read again goes on, once these records are out.
     bookmark: dict[str, Any] | None = None
+    # If a pivot made them, all that it did meanwhile.
+    made: Made | None = None
 
     def part(self, rows: slice) -> "Parsed":
         """To be written out."""

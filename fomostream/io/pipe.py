@@ -76,8 +76,7 @@ class Pipe:
                 if takes_verdicts:
                     self._take_verdicts()
                 if item:
-                    self._score(*item, sink)
-                    dialect.bookmark = item[1].bookmark
+                    self._take(*item, sink, dialect)
                     bar.set_description_str(self._stage(), refresh=False)
                 bar.total = source.total
                 bar.update(source.position - bar.n)
@@ -86,6 +85,18 @@ class Pipe:
                 show()
                 if self.state:
                     self.state.save_if_due(idle=not item)
+
+    def _take(self, form: Format, parsed: Parsed, sink: Sink, dialect: Dialect) -> None:
+        """What the source has settled becomes state only once its records are out."""
+        made = parsed.made
+        if made is None or made.records:
+            self._score(form, parsed, sink)
+        elif self.state and made.changes:
+            self.state.note(parsed.batch, [])
+        dialect.bookmark = parsed.bookmark
+        if made:
+            dialect.change_half_made(made.changes)
+            self.tally.readings.count(made, "line")
 
     def _score(self, form: Format, parsed: Parsed, sink: Sink) -> None:
         streams, arrived = self.streams, time.monotonic()

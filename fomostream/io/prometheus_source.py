@@ -1,9 +1,9 @@
-"""A query's series from Prometheus: their history a page at a time, and then each new step."""
+"""The series of some queries from Prometheus: their history a page at a time, and then each new step."""
 
 import logging
 import threading
 import time
-from collections.abc import Generator, Iterator, Set
+from collections.abc import Generator, Iterator, Mapping, Set
 from concurrent.futures import Future, wait
 from datetime import timedelta
 from pathlib import Path
@@ -13,8 +13,9 @@ from fomostream.errors import InputError
 from fomostream.io.fields import Parsed
 from fomostream.io.http import Endpoint, Unavailable
 from fomostream.io.lines import PATIENCE_SECONDS
-from fomostream.io.promql import SCHEMA, Answer, BadSamples, QueryError, Refused, query_range
+from fomostream.io.promql import Answer, BadSamples, QueryError, Refused, query_range
 from fomostream.io.protocols import Format, Source
+from fomostream.io.series_join import Matching, schema_of
 from fomostream.io.sink import names_json
 from fomostream.io.table_format import TableFormat
 from fomostream.settings import show_span
@@ -38,11 +39,18 @@ class PrometheusSource(Source):
     unit = " steps"
 
     def __init__(
-        self, endpoint: Endpoint, query: str, step: timedelta, since: timedelta, follow: bool, output: Path | None
+        self,
+        endpoint: Endpoint,
+        queries: Mapping[str, str],
+        step: timedelta,
+        since: timedelta,
+        follow: bool,
+        output: Path | None,
     ) -> None:
-        self.endpoint, self.query, self.follow, self.is_current = endpoint, query, follow, False
+        self.endpoint, self.queries, self.follow, self.is_current = endpoint, queries, follow, False
         self.step, self.since = step // timedelta(milliseconds=1), since // timedelta(milliseconds=1)
-        self._subject = {"query": " ".join(query.split()), "step": show_span(step)}
+        self._subject = {"query": show_queries(queries), "step": show_span(step)}
+        self._schema, self._matching = schema_of([name or "value" for name in queries]), Matching(list(queries))
         self._as_json, self._steps = names_json(output) is not False, FIRST_STEPS
         self._stopping = self._has_answered = False
         self._settling_ms = min(self.step, SETTLING_MS)
@@ -53,8 +61,8 @@ class PrometheusSource(Source):
         self._stopping = True
 
     def batches(self, key: str | None, dialect: Dialect, known: Set[str]) -> Iterator[tuple[Format, Parsed] | None]:
-        form, present = TableFormat(SCHEMA, key, self._as_json), self._settled(1000 * time.time())
-        bookmark, seen, caught_up = dialect.bookmark or self._first_bookmark(present), bool(known), False
+        form, present = TableFormat(self._schema, key, self._as_json), self._settled(1000 * time.time())
+        bookmark, caught_up = dialect.bookmark or self._first_bookmark(present), False
         for name, given in self._subject.items():
             if bookmark[name] != given:
                 raise InputError(f"the state was saved with --{name} {bookmark[name]}, and this run has {given}")
@@ -74,13 +82,22 @@ class PrometheusSource(Source):
                 # The server is behind our clock, and has made up what is yet to come from its last samples.
                 last, present = max(reached, first - self.step), min(present, reached)
                 yield from self._pause(1)
+            if answer:
+                self._matching.see(answer.series)
+                self._check_labels(is_final=last >= present and not known)
             if answer and len(table := answer.until(last)):
-                seen = True
                 yield form, form.parse(table)._replace(bookmark=bookmark | {"next_ms": last + self.step})
             self.position, first = self.position + (last - first) // self.step + 1, last + self.step
-            if first > present and not seen:
-                self._warn("empty", "the query has given no series so far")
+            for name in self._matching.empty if first > present and not known else ():
+                self._warn(f"empty {name}", f"the query {name}".strip() + " has given no series so far")
             yield None
+
+    def _check_labels(self, is_final: bool) -> None:
+        """Once the history is read, somebody relies on the run, and no change of labels may end it."""
+        if trouble := self._matching.trouble(is_final):
+            if not self.is_current:
+                raise InputError(trouble)
+            self._warn("labels", trouble)
 
     def _first_bookmark(self, present: int) -> dict[str, Any]:
         return self._subject | {"started_ms": present, "next_ms": max(present - self.since // self.step * self.step, 0)}
@@ -121,7 +138,8 @@ class PrometheusSource(Source):
             if answer.warnings:
                 self._warn("warnings", f"using an answer of which {self.endpoint} warns: {'; '.join(answer.warnings)}")
             self._tolerated = answer.warnings
-            self._steps = max(min(4 * steps, MOST_STEPS, MOST_SAMPLES // max(answer.series, 1)), 1)
+            series = sum(map(len, answer.series.values()))
+            self._steps = max(min(4 * steps, MOST_STEPS, MOST_SAMPLES // max(series, 1)), 1)
             return answer, last
         return None, first - self.step
 
@@ -131,7 +149,7 @@ class PrometheusSource(Source):
 
         def ask() -> None:
             try:
-                future.set_result(query_range(self.endpoint, self.query, first, last, self.step))
+                future.set_result(query_range(self.endpoint, self.queries, first, last, self.step))
             except Exception as error:
                 future.set_exception(error)
 
@@ -152,6 +170,11 @@ class PrometheusSource(Source):
         if kind not in self._warned or time.monotonic() - self._warned[kind] > REMINDER_SECONDS:
             self._warned[kind] = time.monotonic()
             log.warning(message)
+
+
+def show_queries(queries: Mapping[str, str]) -> str:
+    """As `--query` takes them. Their order and their spacing make no difference."""
+    return "; ".join(f"{name}=" * bool(name) + " ".join(query.split()) for name, query in sorted(queries.items()))
 
 
 def _backoff(tries: int) -> float:

@@ -1,7 +1,8 @@
-"""One range query to Prometheus's HTTP API, and what its answer means."""
+"""Range queries to Prometheus's HTTP API, and what their answers mean."""
 
 import math
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
@@ -13,9 +14,10 @@ import pyarrow as pa
 
 from fomostream.errors import InputError
 from fomostream.io.http import Endpoint, Unavailable
-from fomostream.schema.keys import SERIES, spell_labels
+from fomostream.io.series_join import joined, schema_of, without_metric_names
+from fomostream.schema.keys import spell_labels
 
-SCHEMA = pa.schema({"time": pa.timestamp("ms", "UTC"), SERIES: pa.string(), "value": pa.float64()})
+SCHEMA = schema_of(["value"])
 # Prometheus gives a query two minutes.
 ANSWER_SECONDS = 130
 # VictoriaMetrics repeats an older value in place of its last 30 seconds. The rest allows for its clock, which is
@@ -44,7 +46,8 @@ class Answer(NamedTuple):
     """A record for each sample, by time and then by series."""
 
     table: pa.Table
-    series: int
+    # Those of each query, by its name.
+    series: dict[str, list[str]]
     warnings: tuple[str, ...]
     # The server's own time, or a little more.
     now_ms: float
@@ -60,7 +63,22 @@ class Answer(NamedTuple):
         return self.table[: np.searchsorted(self.table["time"].cast(pa.int64()).to_numpy(), last_ms, "right")]
 
 
-def query_range(endpoint: Endpoint, query: str, first_ms: int, last_ms: int, step_ms: int) -> Answer:
+def query_range(endpoint: Endpoint, queries: Mapping[str, str], first_ms: int, last_ms: int, step_ms: int) -> Answer:
+    """Named queries are joined. One that has no name is alone."""
+    answers = {name: _one(endpoint, name, query, first_ms, last_ms, step_ms) for name, query in queries.items()}
+    if "" in answers:
+        return answers[""]
+    return Answer(
+        joined({name: each.table for name, each in answers.items()}),
+        {name: each.series[name] for name, each in answers.items()},
+        tuple(dict.fromkeys(text for each in answers.values() for text in each.warnings)),
+        min(each.now_ms for each in answers.values()),
+        max(each.hidden_ms for each in answers.values()),
+    )
+
+
+def _one(endpoint: Endpoint, name: str, query: str, first_ms: int, last_ms: int, step_ms: int) -> Answer:
+    subject = f"the query {name}".strip()
     span = {"start": f"{first_ms / 1000:.3f}", "end": f"{last_ms / 1000:.3f}", "step": f"{step_ms / 1000:.3f}"}
     response = endpoint.request("/api/v1/query_range", {"query": query, **span}, ANSWER_SECONDS)
     now_ms = math.inf
@@ -69,11 +87,14 @@ def query_range(endpoint: Endpoint, query: str, first_ms: int, last_ms: int, ste
     try:
         body = orjson.loads(response.content)
         if body["status"] == "success":
-            result = body["data"]["result"]
+            result = without_metric_names(name, body["data"]["result"]) if name else body["data"]["result"]
+            if any(series.get("histograms") for series in result):
+                raise InputError(f"{subject} gives native histograms. Make numbers of them, as histogram_quantile does")
+            by_name = dict(sorted((spell_labels(series["metric"]), series["values"]) for series in result))
             warnings = (*map(str, body.get("warnings") or ()), *["it is partial"] * bool(body.get("isPartial")))
             # Every part of VictoriaMetrics sends this header.
             hidden_ms = HIDDEN_MS if "X-Server-Hostname" in response.headers else 0
-            return Answer(_table(result, first_ms), len(result), warnings, now_ms, hidden_ms)
+            return Answer(_table(by_name, first_ms), {name: list(by_name)}, warnings, now_ms, hidden_ms)
         cause = str(body["error"])
     except InputError:
         raise
@@ -81,16 +102,13 @@ def query_range(endpoint: Endpoint, query: str, first_ms: int, last_ms: int, ste
         # A proxy in front of it may do this for a while.
         raise Unavailable(f"{endpoint} answers {response.status_code}, but not as its query API does") from None
     if response.status_code != HTTPStatus.UNPROCESSABLE_ENTITY:
-        raise Refused(f"{endpoint} refuses the query: {cause}")
+        raise Refused(f"{endpoint} refuses {subject}: {cause}")
     raise (BadSamples if _OF_THE_SAMPLES.search(cause) else QueryError)(
-        f"{endpoint} cannot evaluate the query: {cause}"
+        f"{endpoint} cannot evaluate {subject}: {cause}"
     )
 
 
-def _table(result: list[dict[str, Any]], first_ms: int) -> pa.Table:
-    if any(series.get("histograms") for series in result):
-        raise InputError("the query gives native histograms. Make numbers of them, as histogram_quantile does")
-    by_name = dict(sorted((spell_labels(series["metric"]), series["values"]) for series in result))
+def _table(by_name: dict[str, list[Any]], first_ms: int) -> pa.Table:
     times, values = np.array([sample for own in by_name.values() for sample in own], float).reshape(-1, 2).T
     owners = np.repeat(np.arange(len(by_name)), [len(own) for own in by_name.values()])
     times = (1000 * times).round().astype(np.int64)

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator, Set
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -14,8 +15,11 @@ from fomostream.io.fields import Parsed
 from fomostream.io.lines import LineReader
 from fomostream.io.protocols import Format, Source
 from fomostream.io.recognition import PARQUET_MARK, recognise
+from fomostream.pivot.readings import has_tags
+from fomostream.pivot.records import LATE, WILD
 from fomostream.schema.cells import Records
 from fomostream.schema.keys import key_columns
+from fomostream.settings import Routing, Settings
 from fomostream.state.dialect import Dialect
 from fomostream.stream.batch import Batch
 
@@ -57,30 +61,36 @@ def open_source(
     return ParquetSource(file, output)
 
 
+def is_file(file: IO[bytes]) -> bool:
+    return stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+
+
 def is_parquet(file: IO[bytes]) -> bool:
-    if not stat.S_ISREG(os.fstat(descriptor := file.fileno()).st_mode):
+    if not is_file(file):
         return False
+    descriptor = file.fileno()
     # Past the file's buffer, as text is read.
     head = os.read(descriptor, 5)
     os.lseek(descriptor, -len(head), os.SEEK_CUR)
     return bool(PARQUET_MARK.match(head))
 
 
-def read_known_good(path: Path, options: CsvOptions, key: str | None) -> Batch:
-    """All of a context file. It has keys if its records have the key's columns."""
-    with path.open("rb") as file:
-        try:
-            parts = [item[1] for item in open_source(file, options).batches(key, Dialect(), set()) if item]
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-    names = tuple(dict.fromkeys(name for part in parts for name in part.batch.records.names))
+def read_known_good(path: Path, options: CsvOptions, routing: Routing, settings: Settings) -> Batch:
+    """All of a context file. It has keys if its records have the key's columns, and is pivoted if they have tags."""
+    parts, key = _read_whole(path, options, replace(routing, pivot=None, step=None, carry=None), settings), routing.key
+    names = _names(parts)
     if key is not None and set(key_columns(key, names)).isdisjoint(names):
-        return read_known_good(path, options, None)
+        return read_known_good(path, options, replace(routing, key=None), settings)
     for column in set(key_columns(key, names)) - set(names):
         raise InputError(f"{path} has a part of the key, but no column {column!r}")
+    if has_tags(names, routing):
+        names = _names(parts := _read_whole(path, options, routing, settings))
     tables, keys = [np.empty((0, len(names)))], []
     labels: dict[float, str] = {}
-    for (records, own_keys, rejected, *_), _, line_numbers, _ in parts:
+    for (records, own_keys, rejected, *_), _, line_numbers, _, made in parts:
+        for cause, place in made.first_places.items() if made else ():
+            if cause not in (LATE, WILD):
+                raise InputError(f"{path}, line {place}: {cause}")
         for row, cause in sorted(rejected.items()):
             raise InputError(f"{path}, line {line_numbers[row]}: {cause}")
         tables.append(np.full((len(records.values), len(names)), np.nan))
@@ -90,3 +100,20 @@ def read_known_good(path: Path, options: CsvOptions, key: str | None) -> Batch:
     if sum(map(len, tables)) < 2:
         raise InputError(f"{path} needs at least 2 rows to serve as a context")
     return Batch(Records(names, np.concatenate(tables), labels), keys or None, {})
+
+
+def _read_whole(path: Path, options: CsvOptions, routing: Routing, settings: Settings) -> list[Parsed]:
+    with path.open("rb") as file:
+        try:
+            source = open_source(file, options)
+            if routing.pivot:
+                from fomostream.io.pivot_source import PivotSource
+
+                source = PivotSource(source, routing, settings, is_file=True, as_json=True)
+            return [item[1] for item in source.batches(routing.key, Dialect(), set()) if item]
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def _names(parts: list[Parsed]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for part in parts for name in part.batch.records.names))

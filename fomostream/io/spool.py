@@ -1,6 +1,5 @@
 """CSV and JSON records as Arrow tables. A column gets the narrowest type that loses none of its cells, or is text."""
 
-import csv
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -41,7 +40,7 @@ class Spool:
         self._bands = form.bands
         if isinstance(form, CsvFormat):
             self._csv, keys = form, key_columns(form.key, form.names)
-            rows = list(csv.reader(parsed.originals, delimiter=form.delimiter, skipinitialspace=True))
+            rows = list(form.split(parsed))
             columns = {name: [row[index] for row in rows] for index, name in enumerate(form.names)}
             # The keys 1.1 and 1.10 differ.
             self._types = {name: CSV_TYPES[:1] if name in keys else CSV_TYPES for name in columns}

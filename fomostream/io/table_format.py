@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 from fastnumbers import try_array
 
-from fomostream.frames import to_batch
+from fomostream.frames import flat, to_batch
 from fomostream.guarded import withdraw
 from fomostream.io.csv_format import defused
 from fomostream.io.digits import P_VALUE_DIGITS, SCORE_DIGITS, spell, spell_bands
@@ -47,6 +47,10 @@ class TableFormat:
         first, self._rows_read = self._rows_read + 1, self._rows_read + len(table)
         batch = _by_rows(lambda part: to_batch(part, self.key), table, failed := dict[int, str]())
         return Parsed(batch._replace(rejected=batch.rejected | failed), table, range(first, self._rows_read + 1))
+
+    def as_written(self, parsed: Parsed) -> list[dict[str, Any]]:
+        """Each record's cells, flattened, before they were read as numbers."""
+        return list(map(flat, _by_rows(to_python, parsed.originals, {})))
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         prefix = self.prefix

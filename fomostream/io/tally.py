@@ -9,6 +9,7 @@ import numpy as np
 from fomostream.incident import Kind
 from fomostream.io.alerts import Alerts
 from fomostream.keyed import Streams
+from fomostream.pivot.account import Account
 from fomostream.stream.results import Results
 
 # Looking at every key takes a while, so gauges are read at most this often.
@@ -52,6 +53,8 @@ class Tally:
     lag: dict[int, int] | None = None
     # Offsets that were deleted before they were read.
     skipped: int = 0
+    # With `--pivot`.
+    readings: Account = field(default_factory=Account)
     connected: bool = True
     ready: bool = False
     started: float = field(default_factory=time.monotonic)
@@ -106,6 +109,7 @@ class Tally:
             f"{total:,} records in {seconds:.1f} s: {scored:,} scored, {self.outliers:,} flagged{share}, "
             f"{self.records['warmup']:,} in warm-up, {self.records['rejected']:,} rejected"
             + (f"; {count:,} incident(s)" if (count := sum(self.incidents.values())) else "")
+            + (f"; made of {self.readings.summary()}" if self.readings.counts["read"] else "")
             + (f"; {self.skipped:,} offset(s) were deleted unread" if self.skipped else "")
             + (f"; a new normal was adopted {self.regime_changes:,} time(s)" if self.regime_changes else "")
         )

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from fomostream.io.comments import COMMENT, is_marked
+from fomostream.pivot.times import is_time
 from fomostream.schema.cells import LARGEST, Records, is_text
-from fomostream.schema.roles import EPOCH_RANGE
-from fomostream.schema.stamps import is_stamp
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +98,7 @@ class Totals:
         sizes = np.abs(columns)
         doubtful = ((sizes > LEAP * self._peaks[:, None]) & (sizes <= LARGEST)).any(axis=0)
         if self._clock is not None:
-            doubtful = doubtful & ~_is_time(columns[self._clock]) | is_text(columns[self._clock])
+            doubtful = doubtful & ~is_time(columns[self._clock]) | is_text(columns[self._clock])
         elif self._begins_with_number:
             doubtful |= is_apart & is_text(columns[0])
         if codes:
@@ -110,7 +109,7 @@ class Totals:
 
     def _take_doubtful(self, row: np.ndarray, word: str | None, line: int) -> None:
         if not self._counts.any():
-            self._clock = next(iter(np.flatnonzero(_is_time(row)).tolist()), None)
+            self._clock = next(iter(np.flatnonzero(is_time(row)).tolist()), None)
         if word:
             self._names.append(word)
             if self._clock is None and self._counts.max() > LEAP:
@@ -125,7 +124,7 @@ class Totals:
         self._peaks = np.maximum(self._peaks, sizes.max(axis=1, where=numeric, initial=0))
 
     def _cause(self, row: np.ndarray, word: str | None, labels: dict[float, str], is_apart: bool) -> str | None:
-        if not self._counts.any() or (self._clock is not None and _is_time(row[self._clock])):
+        if not self._counts.any() or (self._clock is not None and is_time(row[self._clock])):
             return None
         follows_totals = not self._counts[1].any()
         if (word and (self._clock is not None or follows_totals)) or self._adds_up(row, word):
@@ -159,12 +158,3 @@ class Totals:
         if self._clock is not None and is_text(row[self._clock]) and is_mean.all(axis=1).any():
             return True
         return bool(((agreeing > 0.5) & (is_sum & (np.abs(cells) > LEAP * peaks)).any(axis=1)).any())
-
-
-def _is_time(cells: np.ndarray) -> np.ndarray:
-    """A stamp, or seconds to nanoseconds since 1970."""
-    low, high = EPOCH_RANGE
-    found = is_stamp(cells)
-    for second in (1, 1e3, 1e6, 1e9) if not found.all() else ():
-        found |= (cells > low * second) & (cells < high * second)
-    return found

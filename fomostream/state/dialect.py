@@ -25,3 +25,13 @@ class Dialect:
     totals: dict[str, Any] = field(default_factory=dict)
     # Of the last batch from Prometheus that was delivered.
     bookmark: dict[str, Any] | None = None
+    # What a pivot held after the last of its batches that was delivered.
+    half_made: dict[str, Any] = field(default_factory=dict)
+
+    def change_half_made(self, changes: dict[str, Any]) -> None:
+        """None takes an entry away."""
+        for name, entry in changes.items():
+            if entry is None:
+                self.half_made.pop(name, None)
+            else:
+                self.half_made[name] = entry

@@ -22,6 +22,8 @@ from fomostream.stream.key import Key
 # Settings that decide which rows are stored, or what they mean. The others may change between runs, and a
 # feedback column may be added.
 BINDING = ("context_size", "warmup", "adapt_after", "temporal", "seed", "columns", "ignore", "key", "feedback_column")
+# These bind too, and released formats lack them.
+PIVOTING = ("pivot", "step")
 # A part ends at the key that takes it past about this size.
 PART_BYTES = 2**22
 
@@ -56,8 +58,9 @@ def restore_streams(streams: Streams, blob: bytes, is_continued: bool = False) -
 
 def _restore(streams: Streams, saved: Saved, is_continued: bool) -> Dialect:
     # State with no stream binds nothing, so that a wrong --key can be put right.
-    for name, now in _binding(streams).items() if saved.header["streams"] or is_continued else ():
-        if (then := saved.header["settings"][name]) != now and (name, then) != ("feedback_column", None):
+    dialect = Dialect(**saved.header.get("dialect", {}))
+    for name, now in _binding(streams).items() if saved.header["streams"] or dialect.half_made or is_continued else ():
+        if (then := saved.header["settings"].get(name)) != now and (name, then) != ("feedback_column", None):
             raise InputError(
                 f"it was saved with --{name.replace('_', '-')} {_shown(then)}, and this run has {_shown(now)}"
             )
@@ -66,7 +69,7 @@ def _restore(streams: Streams, saved: Saved, is_continued: bool) -> Dialect:
         streams.pager.silence.adopt(list(streams.keys))
     else:
         restore_pager(streams.pager, saved.header["pager"], saved.arrays["beats"])
-    return Dialect(**saved.header.get("dialect", {}))
+    return dialect
 
 
 def saved_incidents(blob: bytes) -> set[str]:
@@ -90,8 +93,25 @@ def dump_batch(batch: Batch, lines: list[Line]) -> bytes:
     return pack(header | news, {"values": values} | ({} if batch.offsets is None else {"offsets": batch.offsets}))
 
 
+def dump_half_made(changes: dict[str, Any]) -> bytes:
+    """For a journal too. It holds what a pivot's readings led to, so they need not be taken again."""
+    return pack({"half_made": changes}, {})
+
+
+def replay_entry(streams: Streams, dialect: Dialect, blob: bytes) -> None:
+    """One of a journal's, of either kind."""
+    if "half_made" in (saved := unpack(blob)).header:
+        dialect.change_half_made(saved.header["half_made"])
+    else:
+        streams.replay(*_batch(saved))
+
+
 def load_batch(blob: bytes) -> tuple[Batch, list[Line]]:
-    _, header, arrays = unpack(blob)
+    return _batch(unpack(blob))
+
+
+def _batch(saved: Saved) -> tuple[Batch, list[Line]]:
+    _, header, arrays = saved
     records = Records(tuple(header["names"]), arrays["values"], dict(header["labels"]))
     offsets = arrays["offsets"].copy() if "offsets" in arrays else None
     verdicts = tuple((id, load_verdict(verdict)) for id, verdict in header.get("verdicts", ()))
@@ -125,7 +145,7 @@ def _keys(saved: Saved, engine: Engine) -> dict[str, Key]:
 
 def _binding(streams: Streams) -> dict[str, Any]:
     settings = vars(streams.settings) | vars(streams.routing)
-    return {name: _plain(settings[name]) for name in BINDING}
+    return {name: _plain(settings[name]) for name in BINDING + PIVOTING}
 
 
 def _plain(value: Any) -> Any:

@@ -173,6 +173,73 @@ def test_incidents_that_are_history_at_the_first_start_page_nobody(following, tm
         assert not any(metric(port, "fomostream_incident_open", id=id) for id in closed)
 
 
+JOINED = ["--query", "rate = requests", "--query", 'busy=requests{instance!="api-1"} >= 0 == bool 1']
+
+
+def test_named_queries_are_the_columns_of_one_record_through_a_restart(following, prometheus, tmp_path):
+    flags = ["--step", "30m", "--metrics-port", port := free_port()]
+    for order in JOINED, JOINED[2:] + JOINED[:2]:
+        with following(*order, *flags):
+            wait_for(lambda: get(port, "/readyz")[0] == 200)
+    scored = pd.DataFrame(lines(tmp_path / "scores"))
+    assert list(scored)[:5] == ["time", "series", "rate", "busy", "status"]
+    assert not scored.duplicated(["time", "series"]).any()
+    one, two = (scored[scored.series == f'{{instance="api-{n}", job="api"}}'] for n in (1, 2))
+    assert len(one) == len(two) >= 14 * 48
+    assert one.busy.isna().all() and (two.busy == 0).all()
+    written = {line.rsplit(" ", 1)[1].strip(): line.split()[1] for line in backfill() if "api-2" in line}
+    stamps = [str(int(pd.Timestamp(each).timestamp())) for each in two.time[: 14 * 48 - 1]]
+    assert two.rate.tolist()[: len(stamps)] == [float(written[each]) for each in stamps]
+    other = ["run", "--prometheus", prometheus.url, *JOINED[:2], "--step", "30m", "--state", str(tmp_path / "state")]
+    assert "; rate=requests, and this run has rate=requests" in CliRunner().invoke(main, other).stderr
+
+
+@pytest.mark.parametrize(
+    ("config", "env"),
+    [
+        ('[query]\na = "sum by (job) (requests)"\nb = "max by (job) (requests)"', {}),
+        ('query = ["a=sum by (job) (requests)", "b=max by (job) (requests)"]', {}),
+        ("", {"FOMOSTREAM_QUERY": 'a=sum by (job) (requests{job!=";"}); b=max by (job) (requests)'}),
+    ],
+)
+def test_named_queries_come_from_a_file_or_the_environment(prometheus, tmp_path, config, env):
+    (path := tmp_path / "run.toml").write_text(config)
+    flags = ["--config", path, "--since", "5h", "--warmup", "50"]
+    result = backtest(tmp_path, prometheus.url, *flags, env=prometheus.env | env)
+    assert result.exit_code == 0, result.stderr
+    assert "using a, b, time" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("queries", "cause"),
+    [
+        (["a=requests", "b=sum by (job) (requests)"], 'a has {instance="api-1", job="api"}, and b has {job="api"}'),
+        (['a=requests{instance="api-1"}', 'b=requests{instance="api-2"}'], 'b has {instance="api-2", job="api"}'),
+        (["a=requests", "job=requests"], "the query name job is also a label of {"),
+        (["a=requests", "b=requests{"], "refuses the query b: "),
+        (["a=requests", "b=misspelt"], "the query b has given no series"),
+        (["a=requests", "time=up"], "called time"),
+        (["requests == 1", "a=requests"], "needs a name for its column, as in NAME=requests == 1"),
+        (["a=requests", "a=up"], "two queries are both called a"),
+        (["a= "], "the query a is empty"),
+    ],
+)
+def test_queries_that_cannot_be_joined_are_named(prometheus, tmp_path, queries, cause):
+    flags = [word for query in queries for word in ("--query", query)]
+    result = backtest(tmp_path, prometheus.url, *flags, "--since", "1h", env=prometheus.env)
+    assert result.exit_code
+    assert cause in result.stderr
+
+
+def test_a_named_query_must_not_hold_two_metrics_of_one_service(stand_in, tmp_path):
+    def two_metrics(_, body, __):
+        for series in body["data"]["result"]:
+            series["metric"] = {"__name__": series["metric"]["store"], "job": "api"}
+
+    result = backtest(tmp_path, stand_in(two_metrics), "--query", 'both={job="api"}')
+    assert 'gives both {__name__="a", job="api"} and {__name__="b", job="api"}' in result.stderr
+
+
 def test_a_backtest_takes_the_same_source_and_its_options_from_a_file(prometheus, tmp_path):
     (config := tmp_path / "run.toml").write_text(
         f'query = "sum by (instance) (requests)"\nstep = "5m"\n[prometheus]\nca_file = "{prometheus.certificate}"'

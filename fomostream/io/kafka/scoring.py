@@ -8,7 +8,7 @@ import numpy as np
 
 from fomostream.errors import InputError
 from fomostream.incident import Judgement
-from fomostream.io.fields import ADDED
+from fomostream.io.fields import ADDED, Parsed
 from fomostream.io.incident_lines import render
 from fomostream.io.json_format import SOURCE, JsonFormat
 from fomostream.io.kafka.answers import Answers
@@ -19,7 +19,10 @@ from fomostream.io.kafka.state_log import StateLog
 from fomostream.io.kafka.topics import Topics
 from fomostream.io.kafka.transactions import Message, Refused
 from fomostream.io.names import NameCheck
+from fomostream.io.pivot_format import as_parsed
 from fomostream.io.viewer import Viewer
+from fomostream.pivot.account import ColumnCheck
+from fomostream.pivot.records import Made
 from fomostream.settings import KAFKA_TIME
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
@@ -33,6 +36,9 @@ class Step(NamedTuple):
     batch: Batch
     results: Results
     messages: list[Message]
+    # With `--pivot`, and where its readings were.
+    made: Made | None = None
+    unit: str = ""
 
 
 class Scoring:
@@ -42,6 +48,7 @@ class Scoring:
         self.cluster, self.viewer, self.topics = cluster, viewer, Topics({}, {})
         self.limits: dict[str, Limits] = {}
         self.names: NameCheck | None = None
+        self.columns: ColumnCheck | None = None
         # Topics that the ACLs do not allow.
         self.forbidden: set[str] = set()
 
@@ -68,26 +75,52 @@ class Scoring:
 
     def steps(self, state: StateLog, read: Read, verdicts: Mapping[str, Judgement], is_new: bool) -> Iterator[Step]:
         """Only the first records of a group that `is_new` are checked. After them, no message can stop a worker."""
-        streams, output, messages = state.streams, self.cluster.output_topic, read.messages
+        streams, messages = state.streams, read.messages
         if news := streams.pager.new_verdicts(verdicts):
             batch = Batch.of_verdicts(news)
             yield self._step(state, batch, self.viewer.process(streams, batch), [])
         if messages and is_new:
             self.names = self.names or NameCheck(streams)
-        bands = streams.settings.bands
-        form = JsonFormat(streams.routing.key, state.dialect, bands, ADDED + SOURCE)
+            self.columns = self.columns or ColumnCheck(streams.routing, streams.settings)
+        form = JsonFormat(streams.routing.key, state.dialect, streams.settings.bands, ADDED + SOURCE)
         for parsed in form.parse_objects(read.texts, range(len(messages)), read.keys):
             own = [messages[row] for row in parsed.line_numbers]
-            answers = Answers(own, parsed, output, self._partition(output, state), self.limits[output], bands)
-            if self.names:
-                self.names.see(parsed.batch)
             batch = _with_timestamps(parsed.batch, own) if streams.settings.time == KAFKA_TIME else parsed.batch
-            offsets = np.array([message.offset for message in own])
-            batch = batch._replace(rejected=batch.rejected | answers.refusals(), offsets=offsets)
-            results = self.viewer.process(streams, batch)
-            if self.names:
-                self.names.see_time(streams)
-            yield self._step(state, batch, results, answers.render(results))
+            if streams.routing.pivot:
+                yield from self._pivoted(state, form, parsed._replace(batch=batch), own)
+            else:
+                offsets = np.array([message.offset for message in own])
+                yield self._scored(state, parsed, batch._replace(offsets=offsets), own)
+
+    def _pivoted(self, state: StateLog, form: JsonFormat, rows: Parsed, messages: list[Any]) -> Iterator[Step]:
+        """A record answers the message that closed it. One message may close many, so records are counted."""
+        by_offset, unit = {message.offset: message for message in messages}, f"partition {state.partition}, offset"
+        found = state.pivot.finder.find(rows.batch, form.as_written(rows), list(by_offset))
+        if self.columns:
+            self.columns.see(found, unit)
+        for made in state.pivot.take(found):
+            parsed = as_parsed(made, form.added)
+            own = [
+                by_offset[offset]._replace(
+                    key=key.encode(errors="backslashreplace") or None, value=opened, headers=[], timestamp=-1
+                )
+                for offset, key, (opened, _) in zip(made.places, made.keys, parsed.originals, strict=True)
+            ]
+            step = self._scored(state, parsed, parsed.batch, own) if own else Step(parsed.batch, Results.blank(0), [])
+            state.record_half_made(made.changes)
+            yield step._replace(made=made, unit=unit)
+
+    def _scored(self, state: StateLog, parsed: Parsed, batch: Batch, messages: list[Any]) -> Step:
+        streams, output = state.streams, self.cluster.output_topic
+        partition, bands = self._partition(output, state), streams.settings.bands
+        answers = Answers(messages, parsed, output, partition, self.limits[output], bands)
+        if self.names:
+            self.names.see(parsed.batch)
+        batch = batch._replace(rejected=batch.rejected | answers.refusals())
+        results = self.viewer.process(streams, batch)
+        if self.names:
+            self.names.see_time(streams)
+        return self._step(state, batch, results, answers.render(results))
 
     def _step(self, state: StateLog, batch: Batch, results: Results, messages: list[Message]) -> Step:
         """Add the incidents to `messages`, and the batch to the journal."""

@@ -12,7 +12,9 @@ the snapshot:
 import json
 import uuid
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import chain, islice
+from typing import Any
 
 from kafka.errors import CommitFailedError
 
@@ -22,6 +24,7 @@ from fomostream.io.kafka.cluster import Cluster
 from fomostream.io.kafka.slots import HEAD, LAST, Bank, SlotReader
 from fomostream.io.kafka.transactions import Message
 from fomostream.keyed import Streams
+from fomostream.pivot.records import Pivot
 from fomostream.state import streams as state
 from fomostream.state.container import FORMAT
 from fomostream.state.dialect import Dialect
@@ -47,9 +50,9 @@ class Allowance:
 class Snapshot:
     """One that is being written. Keys are dumped as their chunks are taken, so `streams` must not change."""
 
-    def __init__(self, streams: Streams, bank: Bank, chunk_bytes: int) -> None:
+    def __init__(self, streams: Streams, dialect: Dialect, bank: Bank, chunk_bytes: int) -> None:
         self.bank, self.size, self.is_whole = bank, 0, False
-        self._chunks = bank.append(state.dump_parts(streams), chunk_bytes)
+        self._chunks = bank.append(state.dump_parts(streams, Dialect(half_made=dialect.half_made)), chunk_bytes)
 
     def take(self, allowance: Allowance) -> Iterator[tuple[bytes, bytes]]:
         while allowance.left > 0 and not self.is_whole:
@@ -82,6 +85,11 @@ class StateLog:
         self._snapshot: Snapshot | None = None
         self._unused: set[bytes] = set()
 
+    @cached_property
+    def pivot(self) -> Pivot:
+        """Ask for it only after `restore`."""
+        return Pivot(self.streams.routing, self.streams.settings, self.dialect.half_made)
+
     @property
     def is_frozen(self) -> bool:
         """A snapshot is under way, so `streams` may process nothing."""
@@ -99,12 +107,12 @@ class StateLog:
             self._take_head(reader.head)
             entries = reader.entries(self._bank)
             first, second = next(entries), list(islice(entries, 1))
-            state.restore_streams(self.streams, first, is_continued=bool(second))
+            self.dialect.half_made = state.restore_streams(self.streams, first, is_continued=bool(second)).half_made
             entries = chain(second, entries)
             for part in islice(entries, self._bank.parts - 1):
                 self.streams.keys |= state.load_part(part, self.streams.engine)
             for entry in entries:
-                self.streams.replay(*state.load_batch(entry))
+                state.replay_entry(self.streams, self.dialect, entry)
         except InputError as error:
             if reader.has_grown():
                 raise CommitFailedError("the partition moved on to another worker") from None
@@ -119,14 +127,18 @@ class StateLog:
 
     def record(self, batch: Batch, lines: list[Line]) -> None:
         """`streams` has just processed `batch`. `write` must follow."""
-        self._unwritten.append(entry := state.dump_batch(batch, lines))
-        self._journal_room -= len(entry)
+        self._add(state.dump_batch(batch, lines))
+
+    def record_half_made(self, changes: dict[str, Any]) -> None:
+        """`pivot` has just made them. `write` must follow."""
+        self.dialect.change_half_made(changes)
+        self._add(state.dump_half_made(changes))
 
     def write(self, offset: int, allowance: Allowance, message_bytes: int) -> list[Message]:
         """One transaction's messages: the batches recorded, the upkeep that is allowed, and the head."""
         size, pairs = min(CHUNK_BYTES, message_bytes // 2), list[tuple[bytes, bytes | None]]()
         if self._journal_room < 0 and allowance.left > 0:
-            self._snapshot = snapshot = self._snapshot or Snapshot(self.streams, self._bank.other(), size)
+            self._snapshot = snapshot = self._snapshot or Snapshot(self.streams, self.dialect, self._bank.other(), size)
             pairs += snapshot.take(allowance)
             if snapshot.is_whole:
                 self._turn_to(snapshot)
@@ -141,6 +153,10 @@ class StateLog:
             self.offset, self.is_of_deleted_topic, self.stamp = offset, False, uuid.uuid4().hex
             pairs.append((HEAD, self._head()))
         return [Message(self.cluster.state_topic, value, key, [], self.partition) for key, value in pairs]
+
+    def _add(self, entry: bytes) -> None:
+        self._unwritten.append(entry)
+        self._journal_room -= len(entry)
 
     def _turn_to(self, snapshot: Snapshot) -> None:
         self._unused.update(self._bank.slot_keys())

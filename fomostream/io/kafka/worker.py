@@ -4,7 +4,7 @@
 2. If the input topic has gained partitions or been made again, drop those records and join again.
 3. If partitions were reassigned, drop those records, restore any state that we lack, and seek to where it ends.
 4. Decode the records. Put back those that must wait, as for a schema.
-5. Take any new verdicts on incidents, and score the records.
+5. Take any new verdicts on incidents, and score the records. With `--pivot`, those are what the readings complete.
 6. Write the outputs, the incidents, the state and the offsets in one transaction. The broker refuses it if the
    generation has passed. A large snapshot goes on in the next turns, with its partition's offset, so that holds for
    each piece of it too.
@@ -204,6 +204,8 @@ class Worker(ConsumerRebalanceListener):
         for step in steps:
             self.deliver(step.batch, step.results)
             self.tally.count(step.results, arrived)
+            if step.made:
+                self.tally.readings.count(step.made, step.unit)
 
     def _note_failure(self, error: Exception) -> None:
         self.tally.failures += 1
