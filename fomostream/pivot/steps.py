@@ -48,10 +48,13 @@ class Steps:
     # The tags that reported in both of the last two steps that were closed. The next step waits for them.
     awaited: set[str] = field(default_factory=set)
     closed: int | None = None
+    # Whether its first step has been closed, or given up for a wild stamp's.
+    has_begun: bool = False
     offset: float = 0.0
-    # The stamp of the last reading, and the last one before it that differed.
+    # The stamp of the last reading that was in time, the last before it that differed, and that of any late one since.
     stamp: int | None = None
     other_stamp: int | None = None
+    late_stamp: int | None = None
     # The steps on either side of the last leap. The key's start is a leap from nowhere.
     left: int | None = None
     landed: int = 0
@@ -73,14 +76,16 @@ class Steps:
     def put(self, reading: Reading, tag: str, pace: Pace) -> bool:
         """False if it is late: its step has been closed. It is still the value to carry, if none is newer."""
         ms, step, cell = reading.ms, reading.ms // pace.step_ms, (reading.ms, reading.offset, reading.value)
-        if ms != self.stamp:
-            self.stamp, self.other_stamp = ms, self.stamp
-        if self.closed is not None and step <= self.closed and not self._go_back(step, self.closed, pace):
+        if self.closed is not None and step <= self.closed and not self._go_back(ms, self.closed, pace):
+            self.late_stamp = ms
             if tag not in self.last or ms >= self.last[tag][0]:
                 self.last[tag] = cell
             if step == self.closed:
                 self.awaited.add(tag)
             return False
+        self.late_stamp = None
+        if ms != self.stamp:
+            self.stamp, self.other_stamp = ms, self.stamp
         if tag not in self.last:
             self.last[tag] = ms, reading.offset, None
         cells = self.open.setdefault(step, {})
@@ -106,10 +111,11 @@ class Steps:
         while self.open and (step := self._next(pace)) < reached:
             if step + 1 == reached and (self.closed is None or not self.awaited <= self.open.get(step, {}).keys()):
                 break
-            if self.closed is None and self._is_alone(step, pace):
+            if not self.has_begun and self._is_alone(step, pace):
                 self._give_up(step, wild)
             else:
                 rows.append(self._close(step, pace))
+            self.has_begun = True
         if len(self.open) > MOST_OPEN:
             self._give_up(max(self.open), wild)
         return rows
@@ -150,10 +156,12 @@ class Steps:
         wild.update(self.open.pop(step).keys())
         self.marks.pop(step, None)
 
-    def _go_back(self, step: int, closed: int, pace: Pace) -> bool:
+    def _go_back(self, ms: int, closed: int, pace: Pace) -> bool:
         """To where it was before a leap, if the clock was wrong for a while. Otherwise all would be late for ever."""
-        since = closed - self.landed
-        could_be = since < TRIAL_STEPS if self.left is None else step > self.left
+        step, since = ms // pace.step_ms, closed - self.landed
+        # With no earlier place to bear it out, a second stamp must.
+        is_second = self.late_stamp is not None and ms > self.late_stamp
+        could_be = since < TRIAL_STEPS and is_second if self.left is None else step > self.left
         if is_back := could_be and self.landed - step > max(pace.leap, since):
             self.closed, self.landed, self.awaited = self.left, step, set()
         return is_back

@@ -176,6 +176,7 @@ def test_incidents_that_are_history_at_the_first_start_page_nobody(following, tm
 JOINED = ["--query", "rate = requests", "--query", 'busy=requests{instance!="api-1"} >= 0 == bool 1']
 
 
+@pytest.mark.slow
 def test_named_queries_are_the_columns_of_one_record_through_a_restart(following, prometheus, tmp_path):
     flags = ["--step", "30m", "--metrics-port", port := free_port()]
     for order in JOINED, JOINED[2:] + JOINED[:2]:

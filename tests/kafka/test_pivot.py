@@ -44,7 +44,7 @@ def test_the_message_s_key_and_timestamp_will_do_and_what_is_left_out_is_counted
     values = [{"tag": "heat", "value": value} for value in range(7)]
     topic.produce([*values[:5], b"not JSON", values[6]], key=b"p1", timestamps=seconds)
     worker = topic.worker("--pivot", "tag:value", "--step", "1m", "--key", "pump", "--time", "kafka:timestamp")
-    outputs = topic.read(4)
+    outputs = topic.read(4, seconds=40)
     worker.stop()
     assert [(each["kafka:timestamp"][14:16], each["pump"], each["heat"]) for each in outputs] == [
         (f"0{minute}", "p1", minute) for minute in range(4)

@@ -75,6 +75,11 @@ def test_a_short_gap_is_filled_and_a_long_one_is_left():
     assert (records[3][1], causes) == ({"a": 1, "b": 1}, {})
 
 
+def test_a_key_that_seldom_reports_has_its_records():
+    records, _ = pivoted(steady(range(0, 6 * YEAR, YEAR), "a"), finish=False)
+    assert [minute for minute, _ in records] == [YEAR, 2 * YEAR, 3 * YEAR]
+
+
 @pytest.mark.parametrize("place", [0, 1, 21, 60])
 @pytest.mark.parametrize("wild", [-50 * YEAR, 70 * YEAR])
 def test_a_wild_stamp_costs_only_its_own_reading(place, wild):
@@ -84,11 +89,11 @@ def test_a_wild_stamp_costs_only_its_own_reading(place, wild):
     assert (records, causes.total()) == (plain(range(30)), 1)
 
 
-@pytest.mark.parametrize("before", [0, 20])
-def test_a_key_comes_back_from_a_clock_that_was_wrong_for_a_while(before):
+@pytest.mark.parametrize(("before", "late"), [(0, 1), (20, 0)])
+def test_a_key_comes_back_from_a_clock_that_was_wrong_for_a_while(before, late):
     records, causes = pivoted(steady([*range(before), *range(YEAR, YEAR + 5), *range(25, 40)]))
-    assert [each for each in records if 25 <= each[0] < YEAR] == plain(range(25, 40))
-    assert LATE not in causes
+    assert [each for each in records if 25 + late <= each[0] < YEAR] == plain(range(25 + late, 40))
+    assert causes[LATE] == late
 
 
 def test_readings_that_come_again_make_no_record_twice():
