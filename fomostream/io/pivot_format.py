@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 
-from fomostream.io.csv_format import CsvFormat, defused
+from fomostream.io.csv_format import CsvFormat
 from fomostream.io.csv_layout import Layout
 from fomostream.io.fields import Parsed, free_prefix
 from fomostream.io.json_format import JsonFormat, render_lines
@@ -37,7 +37,7 @@ class PivotFormat(JsonFormat):
 
     def use_header(self, header: list[str]) -> None:
         layout = Layout(",", header, range(1))
-        line = CsvFormat(layout, [b"\n"], Dialect(), None).rows.join(list(map(defused, header)))
+        line = CsvFormat(layout, [b"\n"], Dialect(), None).rows.join(header)
         self.header, self._csv = header, CsvFormat(layout, [encode(line + "\n")], Dialect(), None)
         self._csv.bands = self.bands
         self.preamble = self._csv.preamble
