@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 
 from fomostream.errors import InputError
-from fomostream.frames import flat
 from fomostream.io.digits import spell_bands
 from fomostream.io.fields import ADDED, Parsed, band_fields, free_prefix
 from fomostream.io.lines import Fragment
@@ -83,7 +82,7 @@ class JsonFormat:
     def as_written(self, parsed: Parsed) -> list[dict[str, Any]]:
         """Each record's fields, flattened, before they were read as numbers. A rejected one has none."""
         texts = (opened.removesuffix(b",") + b"}" for opened, _ in parsed.originals)
-        return [{} if row in parsed.batch.rejected else flat(_load(text)) for row, text in enumerate(texts)]
+        return [{} if row in parsed.batch.rejected else flatten(_load(text)) for row, text in enumerate(texts)]
 
     def render(self, parsed: Parsed, results: Results) -> bytes:
         rejected = {row: f"line {parsed.line_numbers[row]}: {cause}" for row, cause in results.rejected.items()}
