@@ -79,6 +79,11 @@ class JsonFormat:
                 part = slice(start, start := start + len(objects))
                 yield self._isolated_batch(objects, places[part], default_keys[part])
 
+    def as_written(self, parsed: Parsed) -> list[dict[str, Any]]:
+        """Each record's fields, flattened, before they were read as numbers. A rejected one has none."""
+        texts = (opened.removesuffix(b",") + b"}" for opened, _ in parsed.originals)
+        return [{} if row in parsed.batch.rejected else flatten(_load(text)) for row, text in enumerate(texts)]
+
     def render(self, parsed: Parsed, results: Results) -> bytes:
         rejected = {row: f"line {parsed.line_numbers[row]}: {cause}" for row, cause in results.rejected.items()}
         return render_lines(parsed, results._replace(rejected=rejected))
