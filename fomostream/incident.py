@@ -63,6 +63,8 @@ class Incident:
     rows_have_rates: bool = True
     verdict: Judgement | None = None
     resolution: Resolution | None = None
+    # The outage that it is part of. It is given at the end of the batch in which it opens, and never changes.
+    group: str = ""
 
 
 class Line(NamedTuple):

@@ -8,7 +8,7 @@ import click
 from fomostream.cli import options as shared
 from fomostream.cli.terminal import printable
 
-HEADER = "ID", "SEVERITY", "STATE", "VERDICT", "START", "KEY", "WHAT"
+HEADER = "ID", "SEVERITY", "STATE", "VERDICT", "START", "GROUP", "KEY", "WHAT"
 
 
 @click.command()
@@ -43,5 +43,6 @@ def _row(entry: dict[str, Any]) -> tuple[str, ...]:
     parts = entry["key"] or {"": "-"}
     key = spell_labels(parts) if len(parts) > 1 else next(iter(parts.values()))
     state, start = entry["resolution"] or "open", entry["start"] or f"record {entry['first_record']}"
-    cells = entry["id"], entry["severity"], state, entry["verdict"] or "-", start, key, what_happened(entry)
+    verdict, what = entry["verdict"] or "-", what_happened(entry)
+    cells = entry["id"], entry["severity"], state, verdict, start, entry["group"], key, what
     return tuple(printable(cell).encode(errors="backslashreplace").decode() for cell in cells)

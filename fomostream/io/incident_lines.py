@@ -53,6 +53,7 @@ def _fields(line: Line, key_column: str | None) -> dict[str, Any]:
         "columns": [_column(cause) for cause in incident.causes],
         "resolution": incident.resolution and incident.resolution.value,
         "severity": incident.severity.value,
+        "group": incident.group,
     }
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fomostream.incident import Incident, Kind, Line, Resolution
+from fomostream.paging.groups import Groups, Pace
 
 # A verdict can be given on this many closed incidents.
 REMEMBERED = 1000
@@ -16,6 +17,9 @@ class Ledger:
         self.open: dict[tuple[str, Kind], Incident] = {}
         self.closed: dict[str, Incident] = {}
         self.lines: list[tuple[int, Line]] = []
+        self.groups = Groups()
+        # Of the keys of the incidents that have opened in the present batch, by id.
+        self._paces: dict[str, Pace] = {}
 
     def find(self, id: str) -> Incident | None:
         return self.closed.get(id) or next((each for each in self.open.values() if each.id == id), None)
@@ -35,6 +39,10 @@ class Ledger:
         if (held := self.open.get(place := (incident.key, incident.kind))) and held.id == incident.id:
             del self.open[place]
 
+    def begin(self, incident: Incident, pace: Pace, row: int, record: int) -> None:
+        self._paces[incident.id] = pace
+        self.announce(incident, row, record)
+
     def announce(self, incident: Incident, row: int, record: int, is_update: bool = False) -> None:
         self.enter(incident)
         self.lines.append((row, Line(record, incident, is_update)))
@@ -46,7 +54,7 @@ class Ledger:
     def take_lines(self) -> list[Line]:
         """In an order that does not depend on batches."""
         ordered = sorted(self.lines, key=lambda each: (each[0], each[1].incident.key))
-        lines, self.lines = [line for _, line in ordered], []
+        lines, self.lines = self._grouped([line for _, line in ordered]), []
         for line in lines:
             if line.incident.id in self.closed:
                 self.closed[line.incident.id] = self.closed.pop(line.incident.id)
@@ -64,6 +72,39 @@ class Ledger:
                 self.enter(replace(line.incident, resolution=None))
             else:
                 self.strike(line.incident)
+        groups = {line.incident.id: line.incident.group for line in replayed}
         for line in delivered:
-            if (line.incident.id, line.event) not in ours or line.incident.resolution:
-                self.enter(line.incident)
+            incident = line.incident
+            # A journal of format 2 has no groups.
+            group = incident.group or groups.get(incident.id) or self._group_of(incident)
+            if line.event == "opened" and group != groups.get(incident.id):
+                groups[incident.id] = group = self.groups.join(incident, Pace())
+                self._set_group(incident, group)
+            if (incident.id, line.event) not in ours or incident.resolution:
+                self.enter(replace(incident, group=group))
+
+    def _grouped(self, lines: list[Line]) -> list[Line]:
+        """Keys are followed one after another, so only now is it known in which order incidents opened."""
+        groups: dict[str, str] = {}
+        for _, incident, _ in lines:
+            if (pace := self._paces.pop(incident.id, None)) is not None:
+                groups[incident.id] = self.groups.join(incident, pace)
+                self._set_group(incident, groups[incident.id])
+        return [
+            line._replace(incident=replace(line.incident, group=group))
+            if (group := groups.get(line.incident.id))
+            else line
+            for line in lines
+        ]
+
+    def _held(self, incident: Incident) -> Incident | None:
+        """Its present state."""
+        held = self.open.get((incident.key, incident.kind))
+        return held if held and held.id == incident.id else self.closed.get(incident.id)
+
+    def _group_of(self, incident: Incident) -> str:
+        return held.group if (held := self._held(incident)) else ""
+
+    def _set_group(self, incident: Incident, group: str) -> None:
+        if held := self._held(incident):
+            self.enter(replace(held, group=group))

@@ -9,6 +9,7 @@ import numpy as np
 from fomostream.cause import Cause, Measure, Symptom
 from fomostream.incident import Incident, Kind, Resolution, Severity, incident_id
 from fomostream.isolation import rejecting
+from fomostream.paging.groups import Pace
 from fomostream.paging.ledger import Ledger
 from fomostream.paging.levels import Level
 from fomostream.paging.rules import CRITICAL, LEAK, ONGOING, WARNING, Rules
@@ -51,6 +52,8 @@ class Watch:
     count: int = 0
     # The count and the time of the first record that had one.
     origin: tuple[int, float] | None = None
+    # The count and the position of the first that it has followed.
+    entrance: tuple[int, int] | None = None
     evidence: float = 0
     # The counts at which the evidence last grew, an incident was last borne out, and the last aftermath ends.
     weighed: int = 0
@@ -74,6 +77,7 @@ class Watch:
     def follow(self, scored: Scored, rows: np.ndarray, notable: list[int], rules: Rules, ledger: Ledger) -> None:
         """Take the key's next `rows`. The `notable` ones are suspects, dismissed, or end in a new normal."""
         results, first = scored.results, self.count
+        self.entrance = self.entrance or (first, int(scored.positions[rows[0]]))
         if self.origin is None and not math.isnan(results.instants[rows[-1]]):
             timed = int(np.argmin(np.isnan(results.instants[rows])))
             self.origin = first + timed, float(results.instants[rows[timed]])
@@ -134,7 +138,8 @@ class Watch:
             ledger.close(self.key, Kind.OUTLIER, Resolution.SUPERSEDED, row, record)
             incident, causes, self.news = None, news + [cause for cause in causes if cause not in news], 0
         if incident is None:
-            ledger.announce(self._extended(self._opened(causes, ledger), scored, row, causes), row, record)
+            incident = self._extended(self._opened(causes, ledger), scored, row, causes)
+            ledger.begin(incident, Pace(pace if pace > 0 else 0, self._spacing(record)), row, record)
         elif self.news:
             ledger.enter(replace(incident, last_record=record, end=time))
         else:
@@ -146,6 +151,10 @@ class Watch:
                 ledger.announce(latest, row, record, is_update=True)
             else:
                 ledger.enter(latest)
+
+    def _spacing(self, record: int) -> float:
+        count, position = self.entrance or (0, 0)
+        return max((record - position) / max(self.count - count, 1), 1)
 
     def _are_back(self, causes: list[Cause]) -> bool:
         """Just after a gross fault its columns still score high, though their values are normal again."""

@@ -36,7 +36,6 @@ class Rules:
         self.updates = settings.updates
         # Any record up to this p-value can add to the CUSUM.
         self.rare = UNUSUAL if isinstance(self.every, timedelta) else _onset(self.every or DEFAULT_EVERY)
-        self.highest_p_value = UNUSUAL
         self.directions = dict(map(read_direction, settings.direction))
         self.min_changes = dict(map(read_min_change, settings.min_change))
 
@@ -69,13 +68,14 @@ class Rules:
         return [each for each in causes if each.blame >= OWN_BLAME and self._allows(each, before.get(each.column))]
 
     def _allows(self, cause: Cause, before: float | None) -> bool:
-        if isinstance(cause.value, str) or isinstance(cause.expected, str) or math.isnan(change := cause.offset):
+        if math.isnan(change := cause.offset):
             return True
+        value, expected = float(cause.value), float(cause.expected)
         for name, (size, is_share) in self.min_changes.items():
-            if is_listed(cause.column, (name,)) and abs(change) < size * (abs(cause.expected) if is_share else 1):
+            if is_listed(cause.column, (name,)) and abs(change) < size * (abs(expected) if is_share else 1):
                 return False
         # Coming back from a change the other way is no change.
-        coming_back = before is not None and (cause.value - before) * change < change * change / 2
+        coming_back = before is not None and (value - before) * change < change * change / 2
         wanted = (sign for name, sign in self.directions.items() if is_listed(cause.column, (name,)))
         return all(sign == cause.direction and not coming_back for sign in wanted)
 

@@ -10,6 +10,7 @@ import numpy as np
 from fomostream.incident import Incident, Kind, Resolution, Severity, incident_id
 from fomostream.isolation import rejecting
 from fomostream.paging.beats import Beat, Fleet, News, listen
+from fomostream.paging.groups import Pace
 from fomostream.paging.ledger import Ledger
 from fomostream.paging.outliers import Scored
 
@@ -48,7 +49,8 @@ class Silence:
             key, record, time, start = self.keys[slots[row]], int(positions[row]), float(instants[row]), row + 1
             with rejecting(row, scored.results.rejected.setdefault):
                 if news & News.HOLE and (key, Kind.SILENT) not in ledger.open:
-                    ledger.announce(replace(_silent(ledger, key, *hole), severity=Severity.WARNING), row, int(hole[2]))
+                    warning = replace(_silent(ledger, key, *hole), severity=Severity.WARNING)
+                    ledger.begin(warning, self._pace(slots[row]), row, int(hole[2]))
                 elif news & News.BACK and (incident := ledger.open.get((key, Kind.SILENT))):
                     ledger.enter(replace(incident, last_record=record, end=incident.end if math.isnan(time) else time))
                 if news & (News.HOLE | News.BACK):
@@ -63,12 +65,16 @@ class Silence:
             beats[slot, [Beat.SILENT, Beat.DUE]] = 1, math.inf
             last, since = beats[slot, [Beat.RECORD, Beat.TIME]].tolist()
             if (self.keys[slot], Kind.SILENT) not in ledger.open:
-                ledger.announce(_silent(ledger, self.keys[slot], last, since, last, max(since, time)), row, record)
+                incident = _silent(ledger, self.keys[slot], last, since, last, max(since, time))
+                ledger.begin(incident, self._pace(slot), row, record)
         gone = known & (beats[:, Beat.SEEN] + self.forget_after < now)
         keys = [self.keys[slot] for slot in np.flatnonzero(gone)]
         if keys:
             self.restore([key for key, lost in zip(self.keys, gone, strict=True) if not lost], beats[~gone], now)
         return keys
+
+    def _pace(self, slot: int) -> Pace:
+        return Pace(math.exp(self.beats[slot, Beat.LOG_GAP]))
 
     def _slots_of(self, groups: Mapping[str, np.ndarray], instants: np.ndarray) -> np.ndarray:
         refused = ~np.isnan(instants)

@@ -1,7 +1,7 @@
 """A pager, and its lines, as header entries and back."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from fomostream.cause import Cause, Measure, Symptom
 from fomostream.incident import Incident, Judgement, Kind, Line, Resolution, Severity
 from fomostream.paging.beats import Beat, Fleet
+from fomostream.paging.groups import Bin, Groups, Pace, Timeline
 from fomostream.paging.levels import Level
 from fomostream.paging.outliers import Watch
 from fomostream.paging.pager import Pager
@@ -19,6 +20,7 @@ def dump_pager(pager: Pager) -> tuple[dict[str, Any], np.ndarray]:
     entry = {
         "next_record": pager.next_record,
         "incidents": [vars(each) for each in (*ledger.closed.values(), *ledger.open.values())],
+        "groups": [_timeline_entry(ledger.groups.by_time), _timeline_entry(ledger.groups.by_position)],
         "watches": [_watch_entry(each) for each in pager.watches.values()],
         "keys": silence.keys,
         "now": silence.fleet[Fleet.NOW],
@@ -28,13 +30,23 @@ def dump_pager(pager: Pager) -> tuple[dict[str, Any], np.ndarray]:
 
 def restore_pager(pager: Pager, entry: dict[str, Any], beats: np.ndarray) -> None:
     pager.next_record = entry["next_record"]
-    for incident in entry["incidents"]:
-        pager.ledger.enter(_incident(incident))
+    groups = pager.ledger.groups
+    groups.by_time, groups.by_position = map(_timeline, entry.get("groups", ([], [])))
+    for incident in load_incidents(entry["incidents"], groups):
+        pager.ledger.enter(incident)
     for watch in entry["watches"]:
         pager.watches[watch["key"]] = Watch(**watch | {"level": watch["level"] and _level(watch["level"])})
     # Format 2 kept less of each key.
     beats = np.pad(beats, [(0, 0), (0, len(Beat) - beats.shape[1])])
     pager.silence.restore(entry["keys"], beats, entry["now"])
+
+
+def load_incidents(entries: list[Any], groups: Groups) -> list[Incident]:
+    """Those of format 2 have no group yet, and join `groups`."""
+    incidents = list(map(_incident, entries))
+    ungrouped = sorted((each for each in incidents if not each.group), key=lambda each: each.first_record)
+    joined = {each.id: groups.join(each, Pace()) for each in ungrouped}
+    return [replace(each, group=joined[each.id]) if each.id in joined else each for each in incidents]
 
 
 def dump_lines(lines: list[Line]) -> list[Any]:
@@ -48,6 +60,14 @@ def load_lines(entries: list[Any]) -> list[Line]:
 def load_verdict(stored: str | bool) -> Judgement:
     """Format 2 has whether it is a fault."""
     return Judgement(stored) if isinstance(stored, str) else Judgement.FAULT if stored else Judgement.NORMAL
+
+
+def _timeline_entry(timeline: Timeline) -> list[Any]:
+    return [(edge, *astuple(each)) for edge, each in timeline.bins.items()]
+
+
+def _timeline(entry: list[Any]) -> Timeline:
+    return Timeline({edge: Bin(*fields) for edge, *fields in entry})
 
 
 def _watch_entry(watch: Watch) -> dict[str, Any]:

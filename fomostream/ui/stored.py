@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from fomostream.errors import InputError
 from fomostream.incident import Severity
+from fomostream.paging.groups import Groups
 from fomostream.paging.ledger import REMEMBERED
 from fomostream.state.container import read_containers, unpack
 from fomostream.state.inbox import STATE_FILE, waiting_verdicts
-from fomostream.state.pagers import load_lines
+from fomostream.state.pagers import load_incidents
 from fomostream.ui.entries import Entry, entry, in_order
 
 if TYPE_CHECKING:
@@ -25,9 +26,9 @@ def incidents_in_folder(folder: Path) -> list[Entry]:
         raise InputError(f"{folder} holds no state") from None
     except InputError as error:
         raise InputError(f"cannot read the state in {folder}: {error}") from None
-    lines = load_lines([(0, each, False) for each in header.get("pager", {}).get("incidents", ())])
+    incidents = load_incidents(header.get("pager", {}).get("incidents", []), Groups())
     waiting = dict(waiting_verdicts(folder).values())
-    entries = (entry(each, header["settings"]["key"]) for each in in_order(line.incident for line in lines))
+    entries = (entry(each, header["settings"]["key"]) for each in in_order(incidents))
     return [each | {"verdict": waiting.get(each["id"], each["verdict"])} for each in entries]
 
 
@@ -39,8 +40,9 @@ def incidents_in_topic(cluster: "Cluster") -> list[Entry]:
     for message in committed(cluster, cluster.incident_topic):
         try:
             line = json.loads(message.value)
-            # An earlier release wrote no severity, and paged for all.
-            id, line = line["id"], line | {"severity": line.get("severity", Severity.CRITICAL.value)}
+            # An earlier release wrote no severity and no group, and paged for each.
+            id = line["id"]
+            line |= {"severity": line.get("severity", Severity.CRITICAL.value), "group": line.get("group", id)}
         except (ValueError, LookupError, TypeError):
             continue
         opened.pop(id, None)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -7,6 +8,7 @@ from fomostream.frames import from_table
 from fomostream.io.incident_lines import render
 from fomostream.keyed import Streams
 from fomostream.settings import Routing, Settings
+from fomostream.state.pagers import dump_pager, restore_pager
 from fomostream.state.streams import dump_batch, dump_streams, load_batch, restore_streams
 from fomostream.stream.batch import Batch
 from tests.paging.helpers import during, fleet
@@ -28,6 +30,10 @@ def new_streams(**changes):
 
 def batch(frame):
     return Batch(from_table(frame), frame.pump.tolist(), {})
+
+
+def groups(streams):
+    return {each.id: each.group for each in streams.pager.ledger.open.values()}
 
 
 def rendered(results):
@@ -55,3 +61,31 @@ def test_a_journal_replayed_under_other_settings_keeps_to_what_was_delivered(eve
     after.replay(*load_batch(dump_batch(first, before.process(first).lines)))
     assert (("p0", "outlier") in before.pager.ledger.open) != muted_first
     assert after.pager.ledger.open.keys() == before.pager.ledger.open.keys()
+    assert groups(after) == groups(before)
+
+
+def test_a_replay_that_would_name_a_group_otherwise_keeps_the_delivered_name_and_hands_it_on(rng):
+    frame = fleet(rng, 3, 220)
+    frame.loc[during(frame, "p0", 199), "rpm"] += 300
+    frame.loc[during(frame, "p1", 201) | during(frame, "p2", 204), "heat"] += 30
+    before, after = new_streams(), new_streams(direction=("rpm=down",))
+    first, second = batch(frame[: 3 * 204]), batch(frame[3 * 204 :])
+    after.replay(*load_batch(dump_batch(first, before.process(first).lines)))
+    after.process(second)
+    (name,) = set(groups(before).values())
+    assert [after.pager.ledger.open[pump, "outlier"].group for pump in ("p1", "p2")] == [name, name]
+
+
+def test_incidents_of_format_2_get_groups_from_state_and_from_a_journal(eventful):
+    (streams := new_streams()).process(first := batch(eventful[: 4 * 215]))
+    entry, beats = dump_pager(streams.pager)
+    del entry["groups"]
+    entry["incidents"] = [{name: each[name] for name in each.keys() - {"group"}} for each in entry["incidents"]]
+    restore_pager((restored := new_streams()).pager, entry, beats)
+    assert list(groups(restored).values()) == ["t1738552500"] * 2
+    lines = [line._replace(incident=replace(line.incident, group="")) for line in new_streams().process(first).lines]
+    for replaying in new_streams(), new_streams(direction=("heat=down",)):
+        replaying.replay(first, lines)
+        assert len(groups(replaying)) == 2
+        assert len(names := set(groups(replaying).values())) == 1
+        assert names != {""}
