@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -15,24 +16,50 @@ import yaml
 
 from benchmarks.broker import free_port
 from tests.conftest import require
-from tests.helpers import get, wait_for
+from tests.helpers import FOMOSTREAM, get, wait_for
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 RULES = DEPLOY / "prometheus" / "alerts.yml"
 
 
+class Sent(defaultdict):
+    """The alerts that each receiver has been sent. The pager's are also in `pages`, by notification, and `titles`."""
+
+    def __init__(self):
+        super().__init__(list)
+        self.pages, self.titles = [], []
+
+
 @contextmanager
-def alerting(folder, *ports, rules=RULES):
-    """For the workers on these ports: a way to query Prometheus, and the alerts that each receiver has been sent."""
-    require("prometheus", "prometheus-alertmanager")
-    sent, port, manager = defaultdict(list), free_port(), f"127.0.0.1:{free_port()}"
+def worker(folder, *options, key="pump"):
+    """Its port, and a way to feed it."""
+    command = [*FOMOSTREAM, "run", "--key", key, "--metrics-port", str(port := free_port()), *options]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, cwd=folder) as process:
+
+        def feed(frame):
+            process.stdin.write(frame.to_csv(index=False, header=frame.index[0] == 0).encode().replace(b"~", b"\xff"))
+            process.stdin.flush()
+
+        yield port, feed
+
+
+@contextmanager
+def alerting(folder, *ports, rules=RULES, silences=(), group_wait="1s"):
+    """For the workers on these ports: a way to query Prometheus, and what has been `Sent`. A silence is a matcher."""
+    require("prometheus", "prometheus-alertmanager", "amtool")
+    sent, port, manager = Sent(), free_port(), f"127.0.0.1:{(manager_port := free_port())}"
 
     class Receiver(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            sent[body["receiver"]].extend(body["alerts"])
+            if self.path == "/chat":
+                sent.titles.append(body["attachments"][0]["title"])
+            else:
+                sent.pages += [body["alerts"]] * (body["receiver"] == "operators")
+                sent[body["receiver"]].extend(body["alerts"])
             self.send_response(200)
             self.end_headers()
+            self.wfile.write(b"ok")
 
     def query(expression):
         status, body = get(port, "/api/v1/query?" + urlencode({"query": expression}))
@@ -46,7 +73,7 @@ def alerting(folder, *ports, rules=RULES):
         "scrape_configs": [{"job_name": "fomostream", "static_configs": [{"targets": targets}]}],
     }
     routing = yaml.safe_load(RULES.with_name("alertmanager.yml").read_text())
-    routing["route"] |= {"group_wait": "1s", "group_interval": "1s"}
+    routing["route"] |= {"group_wait": group_wait, "group_interval": "1s"}
     commands = [
         "prometheus-alertmanager --config.file=alertmanager.yml --storage.path=silences --cluster.listen-address= "
         f"--web.listen-address={manager}",
@@ -58,11 +85,19 @@ def alerting(folder, *ports, rules=RULES):
         stack.callback(webhook.shutdown)
         for receiver in routing["receivers"]:
             receiver["webhook_configs"] = [{"url": f"http://127.0.0.1:{webhook.server_port}"}]
+        # A webhook gets no title.
+        routing["receivers"][0]["slack_configs"] = [{"api_url": f"http://127.0.0.1:{webhook.server_port}/chat"}]
+        shutil.copy(RULES.with_name("notification.tmpl"), folder)
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
         (folder / "alertmanager.yml").write_text(yaml.safe_dump(routing))
         for command in commands:
             server = stack.enter_context(subprocess.Popen(command.split(), cwd=folder, stderr=subprocess.DEVNULL))
             stack.callback(server.kill)
+            # Before Prometheus has started, so that no alert gets ahead of them.
+            for matcher in silences if command is commands[0] else ():
+                wait_for(lambda: get(manager_port, "/-/ready")[0] == 200)
+                adding = ["silence", "add", matcher, "--author=test", "--comment=planned"]
+                subprocess.run(["amtool", f"--alertmanager.url=http://{manager}", *adding], check=True)
         wait_for(lambda: query("fomostream_outliers_total"))
         yield query, sent
 
@@ -80,3 +115,11 @@ def paste_verdict(alert):
     command = alert["annotations"]["runbook"].split("run: ", 1)[1]
     ran = subprocess.run(command, shell=True, cwd="/", env=os.environ | {"PATH": path}, capture_output=True, timeout=60)
     assert ran.returncode == 0, ran.stderr
+
+
+def as_grafana_asks(expression, key, column):
+    """A query of the dashboard, with its variables filled in."""
+    given = {"$job": "fomostream", "$__rate_interval": "1m", "${key:raw}": key, "${column:raw}": column}
+    for variable, text in given.items():
+        expression = expression.replace(variable, text)
+    return expression

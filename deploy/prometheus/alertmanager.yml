@@ -1,10 +1,17 @@
+templates: [notification.tmpl]
+
 route:
   receiver: tickets
-  # Each incident is a group of its own, so that it is not sent again when another opens or closes.
   group_by: [alertname, job, id]
-  # A resolution waits this long.
+  # A resolution waits this long, and so does a key that joins an outage late.
   group_interval: 1m
   routes:
+    # One outage is one notification, whether its keys are out of line or silent.
+    - matchers: [group!=""]
+      group_by: [job, group]
+      routes:
+        - matchers: [severity="critical"]
+          receiver: operators
     - matchers: [severity="critical"]
       receiver: operators
 

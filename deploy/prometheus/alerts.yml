@@ -3,10 +3,10 @@ groups:
   - name: fomostream
     rules:
       - alert: FomostreamIncident
-        # Its value is the column's, and its severity the incident's. It has only labels that outlast a restart or a
-        # move to another worker, so that it stays one alert.
+        # Its value is the column's, and its severity the incident's. It keeps the key's own labels, and drops those that
+        # can change, so that it stays one alert. Add any that your scrape puts on each worker, such as `pod`.
         expr: |
-          max by (job, id, kind, key, severity) (fomostream_incident_value{kind="outlier"})
+          max without (instance, column, direction, unit, text) (fomostream_incident_value{kind="outlier"})
             * on (job, id) group_left (column) max by (job, id, column) (fomostream_incident_open)
         annotations:
           summary: |-
@@ -32,7 +32,7 @@ groups:
             {{- else }}The incident's lines say more. This run has no --state, so it takes no verdicts.{{ end }}
 
       - alert: FomostreamKeySilent
-        expr: max by (job, id, kind, key, severity) (fomostream_incident_start_timestamp_seconds{kind="silent"})
+        expr: max without (instance) (fomostream_incident_start_timestamp_seconds{kind="silent"})
         annotations:
           summary: "{{ or $labels.key $labels.job }} has missed many of its usual records since {{ humanizeTimestamp $value }}. Incident {{ $labels.id }}."
           runbook: |-

@@ -53,6 +53,33 @@ tests:
       exp_annotations:
         summary: fomostream has 3 more open incidents than have alerts of their own.
         runbook: So many at once have a common cause. The incident topic or file lists them all.
+- name: the alerts of one outage have its group and their keys' own labels
+  interval: 1m
+  input_series:
+  - series: fomostream_incident_open{job="fomostream",instance="a",id="i1",kind="outlier",key="cart",column="errors"}
+    values: '1'
+  - series: fomostream_incident_value{job="fomostream",instance="a",id="i1",kind="outlier",key="cart",group="t1738540800",service="cart",exported_job="shop",column="p99",severity="critical",direction="up"}
+    values: '9'
+  - series: fomostream_incident_expected{job="fomostream",instance="a",id="i1",kind="outlier",key="cart",group="t1738540800",service="cart",exported_job="shop",column="p99",severity="critical",direction="up"}
+    values: '2'
+  - series: fomostream_incident_start_timestamp_seconds{job="fomostream",instance="b",id="i2",kind="silent",key="search",group="t1738540800",service="search",severity="critical"}
+    values: '1738540800'
+  alert_rule_test:
+  - eval_time: 0m
+    alertname: FomostreamIncident
+    exp_alerts:
+    - exp_labels: {job: fomostream, severity: critical, id: i1, kind: outlier, key: cart, column: errors, group: t1738540800, service: cart, exported_job: shop}
+      exp_annotations:
+        summary: "cart: p99 is up: 9, expected 2. Incident i1."
+        graph: /graph?g0.expr=%7B__name__%3D~%27fomostream_incident_value%7Cfomostream_incident_expected%27%2Cid%3D%22i1%22%7D&g0.tab=0
+        runbook: The incident's lines say more. This run has no --state, so it takes no verdicts.
+  - eval_time: 0m
+    alertname: FomostreamKeySilent
+    exp_alerts:
+    - exp_labels: {job: fomostream, severity: critical, id: i2, kind: silent, key: search, group: t1738540800, service: search}
+      exp_annotations:
+        summary: search has missed many of its usual records since 2025-02-03 00:00:00 +0000 UTC. Incident i2.
+        runbook: Check the device and its link. If keys are retired now and then, set --forget-after.
 - name: a silence links to its page on the worker that has it
   interval: 1m
   input_series:

@@ -31,7 +31,7 @@ TICK_SECONDS = 1.0
 def play(port: int) -> None:
     """Until it is stopped."""
     share_compilation()
-    settings, routing, tally = Settings(), Routing("pump"), Tally()
+    settings, routing, tally = Settings(), Routing("pump"), Tally(key_column="pump")
     live = serve_view(settings, routing, tally, token := api_token() or secrets.token_hex(4), "127.0.0.1", port)
     log.info(f"the token for verdicts is {'that in FOMOSTREAM_API_TOKEN' if api_token() else token}. End with Ctrl-C")
     reading, writing = os.pipe()

@@ -8,26 +8,26 @@ from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 
 from fomostream.incident import Severity
 from fomostream.io.alerts import Alert, Alerts
+from fomostream.io.key_labels import key_labels, label_text
 from fomostream.io.reasons import UNITS, direction, readable
 
-LONGEST_LABEL = 200
-OPEN_LABELS = ["id", "kind", "key", "column"]
-LABELS = [*OPEN_LABELS, "severity", "direction", "unit"]
 
-
-def alert_metrics(alerts: Alerts, verdict_arguments: list[str]) -> Iterator[Metric]:
+def alert_metrics(alerts: Alerts, verdict_arguments: list[str], key_column: str | None) -> Iterator[Metric]:
     shown, over = alerts.scrape()
-    is_open = GaugeMetricFamily("fomostream_incident_open", "1 for each open incident.", labels=OPEN_LABELS)
-    start = GaugeMetricFamily("fomostream_incident_start_timestamp_seconds", "By its records' time.", labels=LABELS)
-    value = GaugeMetricFamily("fomostream_incident_value", "Its column at its peak.", labels=[*LABELS, "text"])
-    expected = GaugeMetricFamily("fomostream_incident_expected", "What was expected then.", labels=[*LABELS, "text"])
+    # It has been released, so its labels stay as they are.
+    is_open = GaugeMetricFamily(
+        "fomostream_incident_open", "1 for each open incident.", labels=["id", "kind", "key", "column"]
+    )
+    start = GaugeMetricFamily("fomostream_incident_start_timestamp_seconds", "By its records' time.")
+    value = GaugeMetricFamily("fomostream_incident_value", "Its column at its peak.")
+    expected = GaugeMetricFamily("fomostream_incident_expected", "What was expected then.")
     for alert in shown:
-        labels, cause = _labels(alert), alert.cause and readable(alert.cause)
-        is_open.add_metric([*labels[:3], _label(alert.incident.first_column)], 1)
-        start.add_metric(labels, alert.incident.start)
+        labels, cause = _labels(alert, key_column), alert.cause and readable(alert.cause)
+        is_open.add_metric([labels["id"], labels["kind"], labels["key"], label_text(alert.incident.first_column)], 1)
+        start.add_sample(start.name, labels, alert.incident.start)
         for gauge, cell in (value, cause.value if cause else ""), (expected, cause.expected if cause else ""):
             text, number = (cell, math.nan) if isinstance(cell, str) else ("", cell)
-            gauge.add_metric([*labels, _label(text)], number)
+            gauge.add_sample(gauge.name, labels | {"text": label_text(text)}, number)
     yield from (is_open, start, value, expected)
     yield GaugeMetricFamily("fomostream_incidents_over_cap", "Open incidents that have no series.", over.total())
     unlisted = GaugeMetricFamily("fomostream_unlisted_incidents", "Those over the cap.", labels=["severity"])
@@ -35,16 +35,20 @@ def alert_metrics(alerts: Alerts, verdict_arguments: list[str]) -> Iterator[Metr
         unlisted.add_metric([severity.value], over[severity])
     yield unlisted
     if verdict_arguments:
-        arguments = _label(shlex.join(verdict_arguments), longest=None)
+        arguments = label_text(shlex.join(verdict_arguments), longest=None)
         yield InfoMetricFamily("fomostream_verdict", "How a verdict reaches this run.", {"arguments": arguments})
 
 
-def _labels(alert: Alert) -> list[str]:
+def _labels(alert: Alert, key_column: str | None) -> dict[str, str]:
     incident, cause = alert.incident, alert.cause
     column, way, unit = (cause.column, direction(cause), UNITS[cause.measure]) if cause else ("", "", "")
-    return [incident.id, incident.kind.value, _label(incident.key), _label(column), incident.severity.value, way, unit]
-
-
-def _label(text: str, longest: int | None = LONGEST_LABEL) -> str:
-    """One byte that is not UTF-8 would fail the whole scrape."""
-    return text[:longest].encode(errors="backslashreplace").decode()
+    return key_labels(key_column, incident.key) | {
+        "id": incident.id,
+        "kind": incident.kind.value,
+        "key": label_text(incident.key),
+        "group": incident.group,
+        "column": label_text(column),
+        "severity": incident.severity.value,
+        "direction": way,
+        "unit": unit,
+    }

@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from fomostream.io.alert_metrics import alert_metrics
+from fomostream.io.band_metrics import band_metrics
 from fomostream.io.tally import Histogram, Tally
 from fomostream.model.scorer import load_model
 from fomostream.settings import Settings
@@ -37,6 +38,7 @@ class TallyCollector(Collector):
             "fomostream_regime_changes", "Episodes adopted as the new normal.", tally.regime_changes
         )
         yield from self._incidents()
+        yield from band_metrics(tally.bands, tally.key_column, tally.keys - tally.warming_keys)
         yield _histogram("fomostream_score", "Outlier scores.", tally.scores)
         yield _histogram("fomostream_latency_seconds", "From reading a record to delivering its score.", tally.latency)
         for name, text, value in [
@@ -64,7 +66,7 @@ class TallyCollector(Collector):
         for kind, count in self.tally.incidents.items():
             opened.add_metric([kind.value], count)
         yield opened
-        yield from alert_metrics(self.tally.alerts, self.tally.verdict_arguments)
+        yield from alert_metrics(self.tally.alerts, self.tally.verdict_arguments, self.tally.key_column)
 
 
 def _histogram(name: str, text: str, histogram: Histogram) -> Metric:

@@ -2,22 +2,20 @@ import json
 import re
 import subprocess
 import time
-from contextlib import contextmanager
 from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.broker import free_port
 from fomostream.cause import Cause, Measure, Symptom
 from fomostream.cli import main
 from fomostream.incident import Incident, Kind, Line, Resolution, Severity
 from fomostream.io import alerts
 from fomostream.io.alert_metrics import alert_metrics
-from tests.alerting import RULES, alerting, paste_verdict
+from tests.alerting import RULES, alerting, paste_verdict, worker
 from tests.conftest import require
-from tests.helpers import FIXTURES, FOMOSTREAM, metric, wait_for
+from tests.helpers import FIXTURES, metric, wait_for
 from tests.paging.helpers import during, fleet
 
 
@@ -29,23 +27,10 @@ def cause(column, value, expected, measure=Measure.CELL):
     return Cause(column, value, expected, Symptom.VALUE, measure, None, 500)
 
 
-def sample(shown, name):
+def sample(shown, name, key_column=None):
     """The labels that are set, and the value."""
-    (found,) = (each for family in alert_metrics(shown, []) for each in family.samples if each.name == name)
+    (found,) = (each for family in alert_metrics(shown, [], key_column) for each in family.samples if each.name == name)
     return {label: text for label, text in found.labels.items() if text}, found.value
-
-
-@contextmanager
-def worker(folder, *options):
-    """Its port, and a way to feed it."""
-    command = [*FOMOSTREAM, "run", "--key", "pump", "--metrics-port", str(port := free_port()), *options]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, cwd=folder) as process:
-
-        def feed(frame):
-            process.stdin.write(frame.to_csv(index=False, header=frame.index[0] == 0).encode().replace(b"~", b"\xff"))
-            process.stdin.flush()
-
-        yield port, feed
 
 
 @pytest.mark.parametrize(("scrape_every", "seen"), [(5, 11), (100, 2), (700, 0)])
@@ -129,12 +114,21 @@ def test_a_key_stays_text_in_a_label(rng, tmp_path):
         assert metric(port, "fomostream_incident_open", key='a"} 1\\n{{x}}\\udcff', column="heat") == 1
 
 
+def test_the_new_metrics_have_the_group_and_the_key_s_labels_and_the_released_one_does_not():
+    (shown := alerts.Alerts()).set_open([replace(incident(0), key='{id="7", service="cart"}', group="t300")])
+    for name in ("value", "expected", "start_timestamp_seconds"):
+        labels, _ = sample(shown, f"fomostream_incident_{name}", "service,id")
+        assert labels.items() >= {"group": "t300", "service": "cart", "exported_id": "7", "id": "i0"}.items()
+    assert {*sample(shown, "fomostream_incident_open", "service,id")[0]} == {"id", "kind", "key"}
+
+
+@pytest.mark.parametrize("group", [[], ["group=t300"]])
 @pytest.mark.parametrize(
     ("severity", "receiver"), [("critical", "operators"), ("warning", "tickets"), ("info", "tickets")]
 )
-def test_only_what_is_critical_is_routed_to_the_pager(severity, receiver):
+def test_only_what_is_critical_is_routed_to_the_pager(severity, receiver, group):
     require("amtool")
-    command = ["amtool", "config", "routes", "test", "--config.file=alertmanager.yml", f"severity={severity}"]
+    command = ["amtool", "config", "routes", "test", "--config.file=alertmanager.yml", f"severity={severity}", *group]
     assert subprocess.check_output(command, cwd=RULES.parent, text=True).split() == [receiver]
 
 

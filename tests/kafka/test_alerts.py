@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.alerting import DEPLOY, RULES, alerting, paste_verdict
+from tests.alerting import DEPLOY, RULES, alerting, as_grafana_asks, paste_verdict
 from tests.conftest import require
 from tests.helpers import wait_for
 from tests.kafka.helpers import messages
@@ -16,7 +16,7 @@ from tests.paging.helpers import during, fleet
 def watched(new_topic, tmp_path):
     """A topic with a worker, a way to query Prometheus, and what the pager has been sent."""
     topic = new_topic()
-    worker = topic.worker("--key", "pump", "--ui", "--group", f"our-{topic.name}").ready()
+    worker = topic.worker("--key", "pump", "--ui", "--bands", "heat", "--group", f"our-{topic.name}").ready()
     with alerting(tmp_path, worker.port) as (query, sent):
         yield topic, query, sent["operators"]
 
@@ -38,7 +38,7 @@ def test_one_hot_pump_of_forty_pages_once_by_name_and_not_again_after_a_verdict(
         assert query(name), name
     for panel in json.loads(dashboard)["panels"]:
         for target in panel["targets"]:
-            assert query(target["expr"].replace("$job", "fomostream").replace("$__rate_interval", "1m")), target
+            assert query(as_grafana_asks(target["expr"], key="p17", column="heat")), target
 
     wait_for(lambda: len(alerts) > 1)
     assert [(each["status"], each["labels"]) for each in alerts[1:]] == [("resolved", alert["labels"])]

@@ -44,8 +44,8 @@ class Viewed:
 
     def feed(self, frame):
         records = from_table(frame.drop(columns=self.key or []))
-        results = self.live.process(self.streams, Batch(records, self.key and frame[self.key].tolist(), {}))
-        self.live.tally.count(results, 0)
+        batch = Batch(records, self.key and frame[self.key].tolist(), {})
+        self.live.tally.count(batch, results := self.live.process(self.streams, batch), 0)
         self.live._census_due = 0
         self.live.show({None: self.streams}, self._judge)
         return results
