@@ -142,9 +142,14 @@ def test_all_that_run_writes_is_read(rng, run, report, save):
 
 
 def listed(page):
-    """Each incident's severity and outcome."""
-    rows = re.findall(r'(?s)<code>(\w+)</code></th><th.*?>(\w+)</th>.*?<td class="left">([a-z ]+)</td><td', page)
-    return {id: (severity, outcome) for id, severity, outcome in rows}
+    """Each incident's severity and outcome, from its own row or from within its group's."""
+    found = []
+    for row in re.findall(r"(?s)<tr>.*?</tr>", page):
+        members = re.findall(r"<li><code>(\w+)</code> <span.*?>(\w+)</span>, ([a-z ]+)\.", row)
+        found += members or re.findall(
+            r'(?s)<code>(\w+)</code></th><th.*?>(\w+)</th>.*?<td class="left">([a-z ]+)</td><td', row
+        )
+    return {id: (severity, outcome) for id, severity, outcome in found}
 
 
 def last_lines(path):
@@ -185,6 +190,26 @@ def test_the_report_has_the_ids_severities_and_resolutions_of_the_lines(
     assert [*dict.fromkeys(severity for severity, _ in listed(page).values())] == ["critical", "warning"]
     assert "sent=0/s (expected " in page
     assert "estimated" not in page
+
+
+def test_an_outage_is_one_row_and_one_figure_and_crowds_out_no_other(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr("fomostream.report.outages.KEPT_MEMBERS", 5)
+    monkeypatch.setattr("fomostream.report.page.LANES", 3)
+    frame = fleet(rng, 15, 420).replace({"pump": {"p14": MARKUP}})
+    frame.loc[(frame.pump != "p0") & (frame.index >= 15 * 400), "heat"] += 30
+    frame.loc[during(frame, MARKUP, 400), "heat"] += 900
+    frame.loc[during(frame, "p0", 300, 301), "heat"] += 200
+    frame.to_csv(path := tmp_path / "pumps.csv", index=False)
+    arguments = ["backtest", str(path), "--key", "pump", "-o", str(tmp_path / "page.html")]
+    said = CliRunner().invoke(main, arguments, catch_exceptions=False).stdout
+    page = (tmp_path / "page.html").read_text()
+    outage, alone = re.findall(r"(?s)<tr>.*?</tr>", page[page.index("<tbody>") : page.index("</tbody>")])
+    assert all(text in outage for text in ("t1738564800", "06:40:00", "14 incidents", "9 more", "&lt;img"))
+    assert (len(listed(outage)), cells(alone)[1], page.count("<svg"), page.count("<img")) == (5, "p0", 3, 0)
+    assert "on 15 of the 15 values" in page
+    assert ">p0</text>" in page
+    assert re.search(r"(?m)^groups +\d+ +2 ", said)
+    assert (said.count("1 of 14 in t1738564800"), said.count("  p0  ")) == (4, 1)
 
 
 def test_incidents_are_called_estimates_where_the_scores_cannot_be_had_again(run, report, table):

@@ -96,6 +96,8 @@ class Backtest:
         rows.append(["in all", *(f"{len(each.openings):,}" for each in self.trials)])
         severities = [Counter(incident.severity for incident in each.latest.values()) for each in self.trials]
         rows.append(["of those, critical", *(f"{each[Severity.CRITICAL]:,}" for each in severities)])
+        groups = [{incident.group for incident in each.latest.values()} for each in self.trials]
+        rows.append(["groups", *(f"{len(each):,}" for each in groups)])
         if self.faults is not None:
             outcomes = [self.faults.meet(each.openings, each.latest, survey.extents) for each in self.trials]
             rows.append(

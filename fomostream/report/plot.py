@@ -19,7 +19,7 @@ from fomostream.schema.stamps import DAY
 INK, EXPECTED, SHADE = "#2b4c7e", "#1a7f37", "#ffe3bd"
 SILENCE, COLOURS = "#6e7781", {Severity.CRITICAL: "#d1242f", Severity.WARNING: "#bf8700"}
 WIDTH = 11
-# The worst this many incidents have their rank beside them.
+# The incidents of the worst this many groups have its rank beside them.
 NUMBERED = 12
 _STYLE = {
     # Column names are the user's text: not mathematics, and left to the browser's fonts.
@@ -82,9 +82,10 @@ def _drawing(
 
 def _draw_lanes(axes: Axes, survey: Survey, keys: Sequence[str]) -> None:
     least = (survey.span[1] - survey.span[0]) / 400
+    numbered = [(rank, each) for rank, outage in enumerate(survey.outages, 1) for each in outage.incidents]
     for lane, key in enumerate(keys):
         axes.axhline(lane, color="#d1d9e0", linewidth=0.6, zorder=0)
-        ranked = [(rank, each) for rank, each in enumerate(survey.incidents, 1) if each.key == key]
+        ranked = [(rank, each) for rank, each in numbered if each.key == key]
         spans = _placed(survey, np.array([survey.bounds(each) for _, each in ranked]) + np.array([0, least]))
         colours = [SILENCE if each.kind is Kind.SILENT else COLOURS[each.severity] for _, each in ranked]
         bars = [(start, end - start) for start, end in spans]

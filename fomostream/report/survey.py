@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from fomostream.incident import Incident, Kind, Line, Severity
 from fomostream.io.reasons import read_reason
 from fomostream.keyed import Streams
 from fomostream.paging.pager import Pager
+from fomostream.report.outages import Worst
 from fomostream.report.replay import replayed
 from fomostream.report.scored import Chunk, as_read, read_scored
 from fomostream.report.weeks import Weeks
@@ -25,7 +26,6 @@ from fomostream.settings import Settings
 from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
-KEPT_INCIDENTS = 2000
 # A silence ranks with an outlier of this score.
 SILENT_SCORE = 5.0
 
@@ -41,14 +41,6 @@ class Extent:
     @property
     def spacing(self) -> float:
         return max((self.last - self.first) / max(self.count - 1, 1), 1)
-
-
-@dataclass
-class Worst:
-    """The worst incidents so far, and how many there have been."""
-
-    incidents: list[Incident] = field(default_factory=list)
-    counts: Counter[Severity] = field(default_factory=Counter)
 
 
 class Survey:
@@ -69,7 +61,8 @@ class Survey:
         self.clock: Clock | None = None
         self.has_offsets, self._weeks = False, Weeks()
         self._pager = pager = Pager(settings)
-        streams, exact, estimated = source if isinstance(source, Streams) else None, Worst(), Worst()
+        streams = source if isinstance(source, Streams) else None
+        exact, estimated = Worst(self._rank), Worst(self._rank)
         for chunk in read_scored(path):
             batch, results = self._take(chunk)
             if isinstance(source, Streams):
@@ -82,7 +75,8 @@ class Survey:
         if isinstance(source, Streams):
             source = (streams.pager if streams else pager).ledger.open.values()
         self._keep(worst := estimated if self.is_estimated else exact, source)
-        self.incidents, self.counts = worst.incidents, worst.counts
+        self.outages, self.counts, self.troubled = list(worst.outages.values()), worst.counts, len(worst.keys)
+        self.incidents = [incident for outage in self.outages for incident in outage.incidents]
         self.weeks, held = self._weeks.main(), self._weeks.held
         # Of the times, or with none, of the positions.
         self.span = (held[self.weeks[0]][1], held[self.weeks[-1]][2]) if self.weeks else (0.0, self.size - 1.0)
@@ -109,9 +103,7 @@ class Survey:
         return incident.severity is Severity.CRITICAL, (incident.peak_score or SILENT_SCORE) * math.log2(2 + records)
 
     def _keep(self, worst: Worst, incidents: Iterable[Incident]) -> None:
-        new = [each for each in map(_as_read, incidents) if self.only in (None, each.key)]
-        worst.counts.update(each.severity for each in new)
-        worst.incidents = sorted([*worst.incidents, *new], key=self._rank, reverse=True)[:KEPT_INCIDENTS]
+        worst.keep(each for each in map(_as_read, incidents) if self.only in (None, each.key))
 
     def _take(self, chunk: Chunk) -> tuple[Batch, Results]:
         fields, keys, start = chunk.fields, chunk.texts(self.key), self.size

@@ -1,5 +1,6 @@
 """Incidents as the API lists them, and in words."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,6 +28,14 @@ def in_order(incidents: Iterable[Incident]) -> list[Incident]:
         return 1 + (each.severity is Severity.CRITICAL), each.start if each.start == each.start else each.first_record
 
     return sorted(incidents, key=rank, reverse=True)
+
+
+def folded(incidents: list[Incident]) -> list[list[Incident]]:
+    """A group's open incidents together, and its closed ones. Each stands where its first did."""
+    groups = defaultdict(list)
+    for each in incidents:
+        groups[each.group, each.resolution is None].append(each)
+    return list(groups.values())
 
 
 def what_happened(entry: Entry) -> str:

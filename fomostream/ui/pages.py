@@ -15,12 +15,12 @@ from fomostream.incident import Incident, Judgement, Kind, Resolution, Severity,
 from fomostream.io.reasons import readable
 from fomostream.settings import NEVER, Settings
 from fomostream.ui.census import Place
-from fomostream.ui.entries import entry, in_order, what_happened
+from fomostream.ui.entries import entry, folded, in_order, what_happened
 from fomostream.ui.history import plottable
 from fomostream.ui.site import READ_ONLY, Site
 
-# Of a list on one page, of the other open incidents beside one, and of plots.
-LISTED, BESIDE, PLOTTED = 25, 5, 3
+# Of rows on one page, of those of other open incidents beside one, of plots, and of the keys that a group's row names.
+LISTED, BESIDE, PLOTTED, NAMED = 25, 5, 3, 5
 
 
 def link(path: str, **query: object) -> str:
@@ -44,16 +44,17 @@ class Pages:
 
     def incidents(self) -> str:
         query, opened = _query(), self.live.open_incidents()
-        filters = {name: query.get(name, "") for name in ("key", "column", "severity")}
+        filters = {name: query.get(name, "") for name in ("key", "column", "severity", "group")}
         found, first = in_order(_matching(opened + self.live.closed_incidents(), **filters)), _number("first") or 0
+        rows = [[each] for each in found] if filters["group"] else folded(found)
         return render_template(
             "incidents.html",
-            incidents=[self._told(each) for each in found[first : first + LISTED]],
+            incidents=[self._row(each) for each in rows[first : first + LISTED]],
             filters=filters,
             open_count=len(opened),
             critical_count=sum(each.severity is Severity.CRITICAL for each in opened),
             first=first,
-            following=first + LISTED if first + LISTED < len(found) else None,
+            following=first + LISTED if first + LISTED < len(rows) else None,
         )
 
     def incident(self, id: str) -> str:
@@ -63,12 +64,15 @@ class Pages:
         columns = tuple(cause.column for cause in incident.causes if cause.column in numeric) or numeric
         span = (incident.start, incident.end) if incident.start <= incident.end else None
         others = [each for each in self.live.open_incidents() if each.id != id]
+        beside = folded(in_order(others))[:BESIDE]
+        mates = _matching(others + self.live.closed_incidents(), group=incident.group)
         return render_template(
             "incident.html",
             incident=self._told(incident),
             plots=self.site.gallery.plots(place, columns[:PLOTTED], id, span),
-            others=[self._told(each) for each in in_order(others)[:BESIDE]],
-            other_count=len(others),
+            mate_count=sum(each.id != id for each in mates),
+            others=list(map(self._row, beside)),
+            more_count=len(others) - sum(map(len, beside)),
             effects=_effects(incident, self.live.settings),
             read_only=None if self.site.takes_verdicts else READ_ONLY,
         )
@@ -130,6 +134,16 @@ class Pages:
             "incidents": list(filter(None, found)),
         }
 
+    def _row(self, incidents: list[Incident]) -> dict[str, Any]:
+        """Those of one group read as the worst of them, since the first began."""
+        if len(incidents) == 1:
+            return self._told(incidents[0])
+        worst = max(incidents, key=lambda each: (each.severity is Severity.CRITICAL, each.peak_score or 0))
+        first, keys = min(incidents, key=lambda each: each.first_record), sorted({each.key for each in incidents})
+        told = self._told(replace(worst, start=first.start, first_record=first.first_record))
+        together = {"size": len(incidents), "named": keys[:NAMED], "unnamed": len(keys[NAMED:])}
+        return told | together | {"resolution": worst.resolution and "closed"}
+
     def _told(self, incident: Incident) -> dict[str, Any]:
         fields = entry(replace(incident, causes=list(map(readable, incident.causes))), None)
         if fields["start"] and fields["end"]:
@@ -158,8 +172,12 @@ def _effects(incident: Incident, settings: Settings) -> dict[Judgement, str]:
     }
 
 
-def _matching(incidents: list[Incident], key: str = "", column: str = "", severity: str = "") -> list[Incident]:
+def _matching(
+    incidents: list[Incident], key: str = "", column: str = "", severity: str = "", group: str = ""
+) -> list[Incident]:
     """A key and a column need only contain the text, in either case."""
+    if group:
+        incidents = [each for each in incidents if each.group == group]
     if key := key.casefold():
         incidents = [each for each in incidents if key in each.key.casefold()]
     if column := column.casefold():

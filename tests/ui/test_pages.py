@@ -34,6 +34,23 @@ def test_incidents_can_be_filtered(rng, query, keys):
     assert listed(viewed.page(f"/ui?{query}")) == keys
 
 
+def test_a_group_is_folded_within_any_filter_and_its_link_unfolds_it(rng):
+    frame = fleet(rng, 32, 420)
+    frame.loc[(frame.index >= 32 * 320) & (frame.pump != "p0") | during(frame, "p0", 400), "heat"] += 30
+    frame.loc[during(frame, "p30", 330) | during(frame, "p31", 330), "heat"] -= 30
+    (viewed := Viewed()).feed(frame)
+    opened, closed = (page := viewed.page("/ui")).split("Recently closed")
+    assert (listed(page), more(page)) == (["p0"], None)
+    assert re.search(r"29 incidents</b>: <bdi>p1</bdi>, <bdi>p10</bdi>.* and 24 more", opened)
+    assert "2 incidents</b>: <bdi>p30</bdi>, <bdi>p31</bdi>" in closed
+    for query, keys in ("", range(1, 32)), ("?key=p2", [2, *range(20, 30)]):
+        found, path = [], "/" + html.unescape(re.search(r'href="([^"]*group=[^"]*)', viewed.page(f"/ui{query}"))[1])
+        while path:
+            found += listed(page := viewed.page(path))
+            path = more(page)
+        assert sorted(found) == sorted(f"p{number}" for number in keys)
+
+
 def test_keys_can_be_searched_and_paged_through(rng):
     (viewed := Viewed()).feed(fleet(rng, 300, 1))
     found, path = [], "/ui/keys?search=P1"
