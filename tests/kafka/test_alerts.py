@@ -45,6 +45,22 @@ def test_one_hot_pump_of_forty_pages_once_by_name_and_not_again_after_a_verdict(
     assert [line["event"] for line in topic.incidents()] == ["opened", "closed"]
 
 
+@pytest.mark.slow
+def test_an_outage_across_partitions_is_one_group_and_one_notification(new_topic, rng, tmp_path):
+    topic, frame = new_topic(3), fleet(rng, 12, 330)
+    frame.loc[frame.index // 12 >= 311 + frame.index % 3, "heat"] += 30
+    worker = topic.worker("--key", "pump").ready()
+    for partition in range(3):
+        topic.produce(messages(frame[partition::3]), partition)
+    topic.read(len(frame))
+    with alerting(tmp_path, worker.port, group_wait="3s") as (_, sent):
+        page = wait_for(lambda: sent.pages)[0]
+    assert sorted(alert["labels"]["pump"] for alert in page) == sorted(set(frame.pump))
+    lines = topic.incidents()
+    assert len({line["partition"] for line in lines}) == 3
+    assert len({line["group"] for line in lines}) == 1
+
+
 @pytest.mark.parametrize("arguments", ["test rules alerts_test.yml", "check config prometheus.yml"])
 def test_promtool_accepts(arguments):
     require("promtool")
