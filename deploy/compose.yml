@@ -58,7 +58,7 @@ services:
     image: prom/alertmanager:v0.28.1
     ports: ["127.0.0.1:9093:9093"]
     volumes:
-      - ./prometheus/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+      - ./prometheus:/etc/alertmanager:ro
 
   grafana:
     image: grafana/grafana:12.1.0

@@ -37,7 +37,7 @@ TYPES: dict[str, tuple[Any, Any]] = {
 UNNAMED = "value"
 NUMBERS = ("score", "p_value")
 COLUMNS = ["id", "event", "kind", "key", "record", "first_record", "last_record", "start", "end", "peak_score"]
-COLUMNS += ["columns", "resolution", "severity"]
+COLUMNS += ["columns", "resolution", "severity", "group"]
 
 
 def score(frame: Any, key: Key = None, **options: Any) -> Any:

@@ -42,7 +42,7 @@ def test_a_short_frame_warns_and_a_context_stands_in_for_the_warm_up(frame):
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
 def test_an_empty_frame_gets_the_fields_and_no_incidents(frame, convert):
     assert fomostream.score(convert(frame[:0])).shape == (0, 8)
-    assert fomostream.incidents(convert(frame[:0])).shape == (0, 13)
+    assert fomostream.incidents(convert(frame[:0])).shape == (0, 14)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def run(file: str, **options: Any) -> None:
     from fomostream.io.incident_lines import incident_file
     from fomostream.io.tally import Tally
 
-    tally = Tally(verdict_arguments=shared.verdict_arguments(options))
+    tally = Tally(verdict_arguments=shared.verdict_arguments(options), key_column=options["key"])
     viewer = _serve(options, settings, tally)
     with ExitStack() as stack:
         deliver = stack.enter_context(incident_file(options["incidents"], options["key"]))

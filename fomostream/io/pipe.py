@@ -115,7 +115,7 @@ class Pipe:
 
     def _delivered(self, batch: Batch, results: Results, arrived: float) -> None:
         self.deliver(batch, results)
-        self.tally.count(results, arrived)
+        self.tally.count(batch, results, arrived)
         self._undelivered = False
         if self.state:
             self.state.note(batch, results.lines)

@@ -8,7 +8,9 @@ import numpy as np
 
 from fomostream.incident import Kind
 from fomostream.io.alerts import Alerts
+from fomostream.io.band_metrics import Bands
 from fomostream.keyed import Streams
+from fomostream.stream.batch import Batch
 from fomostream.stream.results import Results
 
 # Looking at every key takes a while, so gauges are read at most this often.
@@ -39,6 +41,9 @@ class Tally:
     # Those that have opened.
     incidents: dict[Kind, int] = field(default_factory=lambda: dict.fromkeys(Kind, 0))
     alerts: Alerts = field(default_factory=Alerts)
+    bands: Bands = field(default_factory=Bands)
+    # The run's --key, which names a key's own labels.
+    key_column: str | None = None
     # What `fomostream verdict` needs to reach this run.
     verdict_arguments: list[str] = field(default_factory=list)
     scores: Histogram = field(default_factory=lambda: Histogram(0.1, 0.25, 0.5, 1, 2, 3, 5, 8, 12, 20))
@@ -59,7 +64,7 @@ class Tally:
     _progressed: float = field(default_factory=time.monotonic)
     _gauged: float = 0.0
 
-    def count(self, results: Results, arrived: float) -> None:
+    def count(self, batch: Batch, results: Results, arrived: float) -> None:
         """`arrived` is the monotonic time at which the batch was read."""
         scores = results.scores[~np.isnan(results.scores)]
         self.records["scored"] += len(scores)
@@ -71,6 +76,7 @@ class Tally:
             self.incidents[line.incident.kind] += line.event == "opened"
         if self.ready:
             self.alerts.note(results.lines)
+            self.bands.note(batch, results)
         self.scores.observe(scores)
         self.latency.observe(np.array([time.monotonic() - arrived]), len(results.scores))
         if len(results.scores):
@@ -92,6 +98,7 @@ class Tally:
         # A worker that has lost its broker knows nothing new, and its alerts go on.
         if self.ready:
             self.alerts.set_open(incident for each in streams for incident in each.pager.ledger.open.values())
+            self.bands.keep_to([each.keys for each in streams])
         keys = [key for each in streams for key in each.keys.values()]
         fills = [key.context_rows / each.settings.context_size for each in streams for key in each.keys.values()]
         self.keys, self.warming_keys, self.context_fill = len(keys), fills.count(0), sum(fills) / max(len(fills), 1)

@@ -10,6 +10,7 @@ import numpy as np
 from fomostream.compiled.threads import in_parts
 from fomostream.schema.cells import Records
 from fomostream.schema.schema import Schema
+from fomostream.stream.admission import UNUSUAL
 from fomostream.stream.causes import Blame
 from fomostream.stream.engine import Engine
 from fomostream.stream.exchange import rules_of
@@ -24,9 +25,7 @@ Turn = tuple[Key, np.ndarray]
 
 
 class Suspects(Protocol):
-    """Picks the records whose causes are wanted though they be not flagged. None is beyond `highest_p_value`."""
-
-    highest_p_value: float
+    """Picks the records whose causes are wanted though they be not flagged. None has a p-value over UNUSUAL."""
 
     def suspects(self, scores: np.ndarray, p_values: np.ndarray) -> np.ndarray: ...
 
@@ -56,7 +55,7 @@ class BatchRun:
         self.with_reasons, self.suspects, settings = with_reasons, suspects, engine.settings
         self.rules = rules_of(
             settings,
-            max(settings.alpha * with_reasons, suspects.highest_p_value if suspects else 0),
+            max(settings.alpha * with_reasons, UNUSUAL if suspects else 0),
             bool(results.bands),
         )
 
@@ -134,6 +133,7 @@ class BatchRun:
         for name in results.bands.keys() & done.schema.numeric:
             reports = done.reports[taken[scored := ~np.isnan(scores)], done.schema.numeric.index(name)]
             results.bands[name][rows[scored]] = np.c_[reports["expected"], reports["low"], reports["high"]]
+            results.measured[name][rows[scored]] = reports["measured"]
         flagged, suspect = (
             flags & self.with_reasons,
             suspects.suspects(plain, p_values) if suspects else np.zeros_like(flags),

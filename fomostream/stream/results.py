@@ -28,13 +28,15 @@ class Results(NamedTuple):
     lines: list[Line]
     # For each of `Settings.bands`, (records, 3): what was expected, low and high. NaN where there is no band.
     bands: dict[str, np.ndarray]
+    measured: dict[str, np.ndarray]  # what each band is of: the cell, or a counter's rate
 
     @classmethod
     def blank(cls, size: int, bands: tuple[str, ...] = ()) -> "Results":
         scores, p_values, instants, plain = np.full((4, size), np.nan)
         flags, dismissed, on_change = np.zeros((3, size), bool)
         empty = {name: np.full((size, 3), np.nan) for name in bands}
-        return cls(scores, p_values, flags, {}, {}, {}, instants, plain, dismissed, on_change, {}, {}, [], empty)
+        seen = {name: np.full(size, np.nan) for name in bands}
+        return cls(scores, p_values, flags, {}, {}, {}, instants, plain, dismissed, on_change, {}, {}, [], empty, seen)
 
     def clear(self, rows: np.ndarray) -> None:
         for numbers in (self.scores, self.p_values, self.instants, self.plain_scores, *self.bands.values()):

@@ -203,7 +203,7 @@ class Worker(ConsumerRebalanceListener):
         self.tally.note_progress()
         for step in steps:
             self.deliver(step.batch, step.results)
-            self.tally.count(step.results, arrived)
+            self.tally.count(step.batch, step.results, arrived)
 
     def _note_failure(self, error: Exception) -> None:
         self.tally.failures += 1
