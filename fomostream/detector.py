@@ -162,7 +162,7 @@ class FoMoDetector(base.AnomalyDetector):
             return _by_feature(x, Blame(scored, np.arange(1)).shares(0) if scored else {})
 
     def expected_one(self, x: Record) -> dict[Hashable, tuple[float, float, float]]:
-        """For each numeric feature but the inputs: what is expected of it in `x`, and the low and the high end of its band.
+        """For each numeric feature but the inputs: what is expected of it in `x`, and the two ends of its band.
 
         The band holds about `1 - alpha` of its normal values. It is empty during the warm-up.
         """

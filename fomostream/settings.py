@@ -66,6 +66,7 @@ class Settings:
     )
     updates: bool = False
     inputs: tuple[str, ...] = ()
+    peers: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):

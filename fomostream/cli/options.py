@@ -93,6 +93,7 @@ scoring = _together(
         callback=joined,
         help="Give each value of these columns its own context.",
     ),
+    option("--peers", is_flag=True, help="The keys are alike: a new one starts from the others, and none may differ."),
     option("--max-keys", type=click.IntRange(1), default=Routing.max_keys, help="Reject records of further keys."),
     option(
         "--pivot", metavar="TAG:VALUE", help="Make one record for each key and --step of rows with one reading each."

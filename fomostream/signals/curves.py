@@ -41,7 +41,7 @@ class Curves(NamedTuple):
     doubts: np.ndarray  # (m, a)
 
     def given(self, rows: np.ndarray, numeric: int) -> np.ndarray:
-        """(rows, numeric, 2): what is expected, which is NaN for an input, and the room for an error against the usual."""
+        """(rows, numeric, 2): what is expected, which is NaN for an input, and how many times the usual an error is."""
         places, is_missing = _places(self.axes, rows)
         design, (_, own, unit, least, usual, most) = _design(self.terms, places)[:, None], self.targets
         moved, distance = _moved(places), np.inf
