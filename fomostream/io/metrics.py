@@ -15,6 +15,7 @@ from prometheus_client.utils import floatToGoString
 
 from fomostream.io.alert_metrics import alert_metrics
 from fomostream.io.band_metrics import band_metrics
+from fomostream.io.pivot_metrics import pivot_metrics
 from fomostream.io.tally import Histogram, Tally
 from fomostream.model.scorer import load_model
 from fomostream.settings import Settings
@@ -37,6 +38,7 @@ class TallyCollector(Collector):
         yield CounterMetricFamily(
             "fomostream_regime_changes", "Episodes adopted as the new normal.", tally.regime_changes
         )
+        yield from pivot_metrics(tally.readings)
         yield from self._incidents()
         yield from band_metrics(tally.bands, tally.key_column, tally.keys - tally.warming_keys)
         yield _histogram("fomostream_score", "Outlier scores.", tally.scores)

@@ -71,7 +71,7 @@ def load_keys(header: dict[str, Any], arrays: Arrays, engine: Engine) -> Iterato
         if schema.inputs:
             key.curves = Curves(*(own[f"curve_{name}"].copy() for name in Curves._fields))
         if len(own["table_rows"]):
-            key.table = Table(own["table_rows"].copy(), schema, verdicts, engine.settings, engine.model)
+            key.table = Table(own["table_rows"].copy(), schema, verdicts, engine.settings, engine.model, key.curves)
         key.is_stale = entry["is_stale"] or (is_stale and key.judged > 0)
         yield entry["key"], key
 

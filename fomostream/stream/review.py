@@ -134,10 +134,10 @@ def _reading(schema: Schema) -> tuple[object, ...]:
 
 def _fit_table(key: Key, context: np.ndarray, settings: Settings, model: Model) -> Table:
     """To the rows that are not like a confirmed fault, as long as some are left."""
-    table = Table(table_rows(key.schema, context, settings), key.schema, key.verdicts, settings, model)
+    table = Table(table_rows(key.schema, context, settings), key.schema, key.verdicts, settings, model, key.curves)
     faults = table.feedback.match(table.in_units(table.rows)).fault if table.feedback else np.zeros(0, bool)
     if faults.any() and np.count_nonzero(~faults) >= FEWEST_ROWS:
-        return Table(table.rows[~faults], key.schema, key.verdicts, settings, model)
+        return Table(table.rows[~faults], key.schema, key.verdicts, settings, model, key.curves)
     return table
 
 

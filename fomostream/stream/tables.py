@@ -18,6 +18,7 @@ from fomostream.schema.features import FAMILIAR_COUNT, Features, category_values
 from fomostream.schema.roles import Role
 from fomostream.schema.schema import Schema, Tables
 from fomostream.settings import Settings
+from fomostream.signals.curves import Curves
 from fomostream.stream.exchange import Like
 from fomostream.stream.feedback import Feedback
 from fomostream.stream.verdicts import Verdicts
@@ -56,9 +57,17 @@ def evenly(count: int, most: int) -> np.ndarray:
 class Table:
     """All rows are as measured, in the schema's used columns. Only `rows` is saved: the rest is made when needed."""
 
-    def __init__(self, rows: np.ndarray, schema: Schema, verdicts: Verdicts, settings: Settings, model: Model) -> None:
+    def __init__(
+        self,
+        rows: np.ndarray,
+        schema: Schema,
+        verdicts: Verdicts,
+        settings: Settings,
+        model: Model,
+        curves: Curves | None,
+    ) -> None:
         self.rows, self.verdicts, self.seed, self.model = rows, verdicts, settings.seed, model
-        self.roles, self.part = schema.used, schema.tables
+        self.roles, self.part, self.curves = schema.used, schema.tables, curves
 
     def hint(self, rows: np.ndarray, hints: np.ndarray, logits: Callable[[Scorer, np.ndarray], np.ndarray]) -> None:
         rows = self.in_units(rows)
@@ -82,6 +91,9 @@ class Table:
         return logits > high + FAR_ABOVE * (high - median + 0.25)
 
     def in_units(self, rows: np.ndarray) -> np.ndarray:
+        """As the fit sees them. With inputs, that is what they leave unexplained."""
+        if self.curves:
+            return self.curves.residuals(rows)
         return (
             rows
             if self._units is None and not (rows < -LARGEST).any()
