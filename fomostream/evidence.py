@@ -159,6 +159,7 @@ UNITLESS = [
     Statistic.LOCAL_ERROR,
     Statistic.LOCAL_MISS_8,
     Statistic.SCALED_ERROR,
+    Statistic.SCALED_SEASON_ERROR_8,
     *OF_THE_ROW,
 ]
 # Compiled code cannot take the length of an enum.

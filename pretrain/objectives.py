@@ -59,6 +59,7 @@ class Streams:
         level = softplus(-faulty).mean() + (ODDS * softplus(normal) @ shares).log1p().mean()
         pooling = gates.pooling / logits.new_tensor(EVEN_POOLING)
         uneven = gates.cells.log().square().mean() + pooling.log().square().mean() / 2 + model.time.direct.var()
+        uneven = uneven + model.time.excess.var()
         return torch.lerp(level, ranking, training.ranking) + training.evenness * uneven
 
     def auroc(self, model: RouterPFN, batch: StreamBatch) -> float:

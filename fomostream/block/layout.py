@@ -181,7 +181,8 @@ FILTERS = _with_names(
         forecast_miss_2="f8",
         roughness_2="f8",
         roughness_4="f8",
-        scaled_season_error_2="f8",
+        last_scaled="f8",
+        second_last_scaled="f8",
         # The least and the greatest value of the last whole stretch, and of the present one.
         older_least="f8",
         older_most="f8",
@@ -189,7 +190,7 @@ FILTERS = _with_names(
         newer_most="f8",
         analogue_miss_2="f8",
         season_error_2="f8",
-        relation_error_3="f8",
+        relation_error_2="f8",
         mahalanobis_2="f8",
     )
 )
@@ -281,7 +282,7 @@ COLUMN = record(
     gram=floats(PREDICTORS, 16),
     covariance=floats(GROUP),
     relation=floats(GROUP),  # the weight of each column of its group in its error
-    # The log of the forecast's usual miss, and what each column of its group adds to that, by its standard score.
+    # The log of the forecast's usual error, and what each column of its group adds to that, by its standard score.
     noise="f8",
     own_noise="f8",
     noise_weights=floats(GROUP),

@@ -21,6 +21,7 @@ CELL = record(
     is_on_calendar="?",
     is_in_job="?",  # its calendar knows a rare level at this time
     is_unfamiliar="?",  # a statistic of its own is beyond all that keeps coming back
+    is_far_out="?",  # its value itself is, or its difference from its season
     measured="f8",  # its number or its rate, as users know it
     # That less an offset and over a stretch, which are its inputs' or whole turns of an angle, in the column's unit.
     offset="f8",
@@ -30,7 +31,7 @@ CELL = record(
     value="f8",
     room="f8",
     season="f8",
-    noise="f8",  # the usual miss of its forecast, at the levels that the record's columns have
+    noise="f8",  # the usual error of its forecast, at the levels that the record's columns have
     expected="f8",
     miss="f8",  # the usual size of an error from that
     counter=COUNTER,

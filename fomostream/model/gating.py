@@ -7,6 +7,7 @@ worse.
 Shapes: b tasks, r rows, d columns, K statistics, u units.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +17,10 @@ from torch import Tensor, nn
 from fomostream.evidence import STATISTICS_READ, VERSION, Trait
 from fomostream.model.attention import RouterLayer
 from fomostream.model.checkpoint import Architecture
-from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING, GATE_RANGE
+from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING, EXCESS_KNEE, GATE_RANGE
+
+# Training starts with this weight on how far each piece of evidence is beyond this threshold.
+EVEN_EXCESS, EVEN_THRESHOLD = 0.15, 0.5
 
 
 class Gates(NamedTuple):
@@ -41,6 +45,8 @@ class TimeLayer(nn.Module):
         self.direct = nn.Parameter(torch.zeros(2 * statistics))
         self.mix = nn.Parameter(1.5 * torch.randn(2 * statistics, units))
         self.knee, self.gain = nn.Parameter(3 * torch.rand(units)), nn.Parameter(torch.full((units,), -1.0))
+        self.excess = nn.Parameter(torch.full((2 * statistics,), math.log(EVEN_EXCESS)))
+        self.threshold = nn.Parameter(torch.full((2 * statistics,), EVEN_THRESHOLD))
         for weights in (*self.gate.parameters(), *self.stream.parameters()):
             nn.init.zeros_(weights)
 
@@ -60,6 +66,9 @@ class TimeLayer(nn.Module):
         gated = evidence * gates.cells
         units = _step(3 * gated @ self.mix.softmax(0) - self.knee) - _step(-self.knee)  # (b, r, d, u)
         cells = gated @ self.direct.softmax(0) + units @ self.gain.exp() / len(self.gain)  # (b, r, d)
+        # A mean drowns a fault that only one statistic sees. The norm of what is beyond a threshold does not.
+        beyond = (gated - self.threshold).relu() * self.excess.exp()
+        cells = cells + (beyond.square().sum(3) + EXCESS_KNEE**2).sqrt() - EXCESS_KNEE
         pooled = [cells.amax(2), cells.mean(2), (cells.relu().square().sum(2) + 1e-6).sqrt()]
         return (torch.stack(pooled, -1) * gates.pooling).sum(-1) + gates.bias
 

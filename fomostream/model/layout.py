@@ -79,3 +79,5 @@ EVEN_POOLING = (3.0, 3.0, 0.3)
 EVEN_BIAS = -3.0
 # The most by which the routers can scale a weight up or down, as a logarithm.
 GATE_RANGE = 2.0
+# Rounds off a norm at 0, where it has no slope.
+EXCESS_KNEE = 0.015

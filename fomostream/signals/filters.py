@@ -1,7 +1,5 @@
 """Causal filters that follow a column from record to record: EWMAs, and a linear forecast fitted by least squares."""
 
-import math
-
 import numpy as np
 
 from fomostream.block.layout import PREDICTORS, Record
@@ -87,13 +85,13 @@ def follow(column: Record, cell: Record, after_few: float, after_dozens: float) 
     f.season_error_8 = quick = _fading(f.season_error_8, error, 8.0, f.season_error_2)
     f.season_error_32 = _fading(f.season_error_32, error, 32.0, quick)
 
-    f.scaled_error = f.forecast_error / cell.noise
-    error *= (math.exp(column.noise) + LEAST_NOISE * spread) / cell.noise
-    f.scaled_season_error_2 = ewma(f.scaled_season_error_2, error, 2.0)
-    f.scaled_season_error_8 = _fading(f.scaled_season_error_8, error, 8.0, f.scaled_season_error_2)
+    f.scaled_error, error = f.forecast_error / cell.noise, error / cell.noise
+    steady = median_of_3(error, f.last_scaled, f.second_last_scaled)
+    f.last_scaled, f.second_last_scaled = error, f.last_scaled
+    f.scaled_season_error_8 = _fading(f.scaled_season_error_8, steady, 8.0, steady)
 
-    f.relation_error_3 = ewma(f.relation_error_3, np.float64(f.relation_error), 3.0)
-    f.relation_error_16 = _fading(f.relation_error_16, np.float64(f.relation_error), 16.0, f.relation_error_3)
+    f.relation_error_2 = ewma(f.relation_error_2, np.float64(f.relation_error), 2.0)
+    f.relation_error_16 = _fading(f.relation_error_16, np.float64(f.relation_error), 16.0, f.relation_error_2)
     f.mahalanobis_2 = ewma(f.mahalanobis_2, np.float64(f.mahalanobis), 2.0)
     f.mahalanobis_8 = _fading(f.mahalanobis_8, np.float64(f.mahalanobis), 8.0, f.mahalanobis_2)
     f.last, f.second_last, f.third_last = value, f.last, f.second_last

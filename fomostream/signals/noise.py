@@ -1,6 +1,6 @@
 """Noise that depends on a column's level or on the other columns, as that of a count, a ratio or a mean does.
 
-It is a log-linear model of the size of the forecast's errors, fitted by stochastic gradient descent.
+It is a log-linear model of the forecast's root mean square error, fitted by stochastic gradient descent.
 """
 
 import math
@@ -11,12 +11,14 @@ from fomostream.block.layout import GROUP, Record
 from fomostream.compiled.compiler import inlined, step
 from fomostream.compiled.lanes import LANES, first_lanes, fma, load, splat, store, total
 from fomostream.compiled.scalars import clip
-from fomostream.signals.filters import LEAST_NOISE, LOCAL_REACH
+from fomostream.signals.filters import LEAST_NOISE
 
 # Standard scores count up to the first, and change the log of the noise by at most the second.
 FARTHEST, MOST_CHANGE = 3.0, 3.0
-# The rate of learning falls to this.
-RATE = 0.01
+# An error counts for at most this many times the noise, whose usual size averages over this many records.
+REACH, SPAN = 5.0, 1000.0
+# The weights learn at the first rate, and by the second more until a column has had about this many records.
+RATE, YOUNG_RATE, YOUTH = 0.001, 0.02, 300.0
 
 
 @step
@@ -50,16 +52,17 @@ def learn_noise(columns: np.ndarray, cells: np.ndarray, levels: np.ndarray) -> N
             column, cell = columns[first + k], cells[first + k]
             if cell.is_missing or not column.panes:
                 continue
-            miss = abs(cell.filters.scaled_error) + LEAST_NOISE * column.spread / cell.noise
-            surprise = (min(miss, LOCAL_REACH) - 1) * (RATE + 4 / (column.learned + 8))
-            column.noise = max(column.noise + surprise / 2, math.log(LEAST_NOISE / 4 * column.spread))
+            ratio = min(cell.filters.scaled_error**2 + (LEAST_NOISE * column.spread / cell.noise) ** 2, REACH**2)
+            column.noise += math.log1p((ratio - 1) / min(column.learned / 4 + 1.5, SPAN)) / 2
+            column.noise = max(column.noise, math.log(LEAST_NOISE / 4 * column.spread))
+            surprise = (ratio - 1) * (RATE + YOUNG_RATE / (1 + column.learned / YOUTH))
             column.own_noise += surprise / 4 * _standard(column, np.float64(column.filters.level_4))
             for start in range(0, size, LANES):
                 others, weights = (
                     first_lanes(load(levels, (0, start)), size - start),
                     load(column.noise_weights, (start,)),
                 )
-                store(column.noise_weights, (start,), fma(others, surprise / squares, weights * (1 - RATE / 50)))
+                store(column.noise_weights, (start,), fma(others, surprise / squares, weights * (1 - RATE / 10)))
             column.noise_weights[k] = 0
 
 

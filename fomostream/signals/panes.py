@@ -38,7 +38,7 @@ ADOPTED_PANES = 6 + LAGGING_PANES
 # The least reach, in spreads of the column, and as a share of the statistic's range in a typical pane.
 LEAST_REACH, LEAST_SHARE = 0.06, 0.05
 # That of a floor or a ceiling, which noise does not move.
-LEAST_BOUND = 0.01
+LEAST_BOUND = 0.003
 # A column's spread is at least this share of its range, or a rare flag would be a million deviations out.
 RANGE_SHARE = 0.08
 LEAST_SPREAD = 1e-5

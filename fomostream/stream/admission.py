@@ -43,7 +43,9 @@ def admit(head: Record, columns: np.ndarray, hint: Record, rules: Record, pendin
     """Take the record into the episode. Return its status, and whether its scores call for holding it out."""
     episode, p_value, now, is_fault = head.episode, pending.p_value, pending.clock.reached, hint.like == _FAULT
     episode.cusum = clip(episode.cusum + max(math.log(NEUTRAL / p_value), pending.logit), 0.0, MOST)
-    is_odd = pending.is_unfamiliar and p_value <= (UNUSUAL if episode.cusum > HIGH else RELAPSE * (episode.held > 0))
+    # An episode's own first records raise its p-values, so the logit may speak for it too.
+    is_unusual, is_relapse = p_value <= UNUSUAL or pending.logit > 0, p_value <= RELAPSE and episode.held > 0
+    is_odd = pending.is_unfamiliar and (is_unusual if episode.cusum > HIGH else is_relapse)
     is_held = is_fault or (hint.status != _ADMITTED if hint.status else is_odd and head.is_warm)
 
     # A record that cannot be normal makes the episode wait afresh.

@@ -24,8 +24,8 @@ from fomostream.stream.score import sense
 
 # The filters take about this many records to settle. Until then, logits say little of those to come.
 SETTLING = 16
-# A reading is wild from this many usual errors on.
-WILD = 5.0
+# A reading is wild from this many usual errors on. After so many in a row, the filters follow them all the same.
+WILD, LONGEST_TAMED = 5.0, 64
 # Up to this many records that led up to an episode are taken back out of the context.
 LONGEST_ONSET = 8
 # A new category is known to the table layers within this many records.
@@ -62,7 +62,7 @@ def commit(
         calibrator.censored += is_held and is_counted(episode, calibrator.count)
     _summarise(head, columns, cells, is_held, is_odd, is_learned)
     is_surprising = is_held or (pending.is_unfamiliar and pending.p_value <= NEUTRAL)
-    if is_surprising and not episode.surprises and _tame(columns, cells):
+    if is_surprising and _tame(columns, cells, episode.surprises):
         sense(head, columns, hint, pending, cells)
     if is_held and episode.held == 1 and not (hint.status or head.is_pinned):
         # The records that led up to an episode were admitted on trust.
@@ -86,12 +86,20 @@ def commit(
 
 
 @inlined
-def _tame(columns: np.ndarray, cells: np.ndarray) -> bool:
-    """So that one wild reading leaves no echo, the filters get what was expected. Return whether any was wild."""
+def _tame(columns: np.ndarray, cells: np.ndarray, surprises: int) -> bool:
+    """So that wild readings leave no echo, the filters get what was expected. Return whether any was wild.
+
+    A step to a familiar level is wild only once.
+    """
     has_wild = False
     for j in range(len(columns)):
         cell = cells[j]
-        if cell.is_unfamiliar and abs(cell.filters.forecast_error) > WILD * columns[j].filters.forecast_miss_64:
+        is_early = surprises <= LONGEST_TAMED * cell.is_far_out
+        if (
+            is_early
+            and cell.is_unfamiliar
+            and abs(cell.filters.forecast_error) > WILD * columns[j].filters.forecast_miss_64
+        ):
             cell.value, has_wild = cell.filters.forecast, True
     return has_wild
 

@@ -37,6 +37,7 @@ NOVEL_P_VALUE, FAULT_P_VALUE, DISMISSED_P_VALUE = 5e-4, 1e-6, 0.15
 # A heavy tail reaches those p-values only at absurd logits.
 HIGHEST_FLOOR = 40.0
 _OWN_STATISTICS = sum(1 << each for each in Statistic if each not in OF_THE_ROW)
+_VALUE_STATISTICS = 1 << Statistic.LEVEL | 1 << Statistic.SEASON_ERROR
 _TABLE_STATISTICS = 1 << Statistic.LEVEL | 1 << Statistic.TABLE_LOGIT
 _FAULT, _NORMAL = Like.FAULT.value, Like.NORMAL.value
 
@@ -147,7 +148,7 @@ def weigh(
             logit = weigh_cell(weights, column, cell, pending.lanes)
             beyond = at_most(UNFAMILIAR, reach(column, column.per_habit, load32(cell.filters.statistics, (0,))))
             beyond &= -1 if rules.uses_order else _TABLE_STATISTICS
-        cell.is_unfamiliar = beyond & _OWN_STATISTICS != 0
+        cell.is_unfamiliar, cell.is_far_out = beyond & _OWN_STATISTICS != 0, beyond & _VALUE_STATISTICS != 0
         pending.is_unfamiliar |= beyond != 0
         worst, mean, squares = max(worst, logit), mean + logit, squares + max(logit, 0.0) ** 2
         judged += column.panes > 0

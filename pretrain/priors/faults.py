@@ -8,7 +8,7 @@ from pretrain.priors.draws import log_integer, log_uniform
 from pretrain.priors.series import coloured
 
 SHAPES = ("shift", "shift", "faint shift", "ramp", "noise", "stuck", "outage", "gain", "pace", "replay", "scale")
-SHAPES_THAT_LAST = ("floor", "floor", "ceiling", "stuck")
+SHAPES_THAT_LAST = ("floor", "ceiling", "stuck")
 # A floor or a ceiling shows once it has held for this many records.
 HOLDING = 48
 
@@ -35,7 +35,7 @@ def faulty(rng: Generator, x: np.ndarray, at: int, length: int) -> np.ndarray:
         case "stuck":
             return np.full(length, before[-1])
         case "floor":
-            return np.maximum(old, np.quantile(x, rng.uniform(0.5, 0.97)) + 0.05 * x.std() * rng.random(length))
+            return np.maximum(old, np.quantile(x, rng.uniform(0.6, 0.99)) + 0.05 * x.std() * rng.random(length))
         case "ceiling":
             return np.minimum(old, np.quantile(x, rng.uniform(0.05, 0.5)) - 0.05 * x.std() * rng.random(length))
         case "outage":
@@ -50,6 +50,12 @@ def faulty(rng: Generator, x: np.ndarray, at: int, length: int) -> np.ndarray:
             return x.min() + (old - x.min()) * rng.choice([0.4, 1.8])
 
 
+def can_leak(recorded: np.ndarray, length: int) -> bool:
+    """Whether the column keeps coming back to rest, so that a small flow which lasts this long would show."""
+    is_resting = recorded == recorded.min()
+    return length > HOLDING and not is_resting.all() and _longest_run(~is_resting) < HOLDING // 2
+
+
 def blemish(rng: Generator, x: np.ndarray) -> None:
     """Change one column in place."""
     strength, limit = rng.uniform(0.05, 0.4), x.std()
@@ -58,6 +64,12 @@ def blemish(rng: Generator, x: np.ndarray) -> None:
         at = int(rng.integers(len(x) - length))
         change = rng.uniform(0.3, 1) * (faulty(rng, x, at, length) - x[at : at + length])
         x[at : at + length] += strength * change.clip(-4 * limit, 4 * limit)
+
+
+def settle(rng: Generator, x: np.ndarray) -> None:
+    """Now and then a column moves a little for good, as after a deploy that nobody minds."""
+    for at in rng.integers(len(x), size=rng.integers(1, 4)):
+        x[at:] += rng.normal(0, 0.6) * x[max(at - 500, 0) : at + 1].std()
 
 
 def hold(rng: Generator, x: np.ndarray) -> None:

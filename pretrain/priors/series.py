@@ -116,21 +116,41 @@ def ordinary_stream(rng: Generator, n: int, d: int, day: int, chances: dict[str,
     return np.transpose(columns)
 
 
-def recorder(rng: Generator, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """How a column like `x` gets recorded: as it is, skewed, clipped, rounded, counted, or as a flag."""
+def recorder(rng: Generator, x: np.ndarray, other: np.ndarray) -> Callable[[np.ndarray, int], np.ndarray]:
+    """How values like those of `x` get recorded, from some record on.
+
+    That is as they are, skewed, clipped, rounded, counted, as a flag, as draws on a tap, or as a share of some count
+    that grows with the `other` column.
+    """
     mean, spread, seed = x.mean(), x.std() + 1e-9, rng.integers(2**32)
-    floor, skew, step = np.quantile(x, rng.uniform(0.1, 0.9)), rng.uniform(0.2, 1), log_uniform(rng, 0.05, 1.5)
+    floor, skew, step = np.quantile(x, rng.uniform(0.1, 0.95)), rng.uniform(0.2, 1), log_uniform(rng, 0.05, 1.5)
     rate, raised = log_uniform(rng, 0.1, 300), np.quantile(x, 1 - log_uniform(rng, 0.003, 0.5))
+    chance, luck, sizes = log_uniform(rng, 0.01, 0.3), rng.random(len(x)), rng.lognormal(0, skew, len(x))
+    trials = 1 + rng.poisson(
+        log_uniform(rng, 1, 10) + 10 * rate * ((other - other.min()) / (np.ptp(other) + 1e-9)) ** 2
+    )
 
-    def counted(x: np.ndarray) -> np.ndarray:
-        return np.random.default_rng(seed).poisson(rate * np.logaddexp(0, 1 + (x - mean) / spread)).astype(float)
+    def level(x: np.ndarray) -> np.ndarray:
+        return np.logaddexp(0, 1 + (x - mean) / spread)
 
-    ways: list[tuple[float, Callable[[np.ndarray], np.ndarray]]] = [
-        (0.46, np.positive),
-        (0.1, lambda x: np.logaddexp(0, skew * 2 * (x - mean) / spread) ** 2),
-        (0.1, lambda x: np.maximum(x, floor)),
-        (0.17, lambda x: np.round(x / spread / step)),
-        (0.1, counted),
-        (0.07, lambda x: (x > raised).astype(float)),
+    def counted(x: np.ndarray, _: int) -> np.ndarray:
+        return np.random.default_rng(seed).poisson(rate * level(x)).astype(float)
+
+    def drawn(x: np.ndarray, at: int) -> np.ndarray:
+        return (luck[at : at + len(x)] < chance * level(x)) * sizes[at : at + len(x)] * np.maximum(level(x) / 3, 1)
+
+    def share(x: np.ndarray, at: int) -> np.ndarray:
+        own, chances = trials[at : at + len(x)], np.minimum(chance / 2 * np.maximum(level(x) - 2, 1 + level(x) / 10), 1)
+        return np.random.default_rng(seed).binomial(own, chances) / own
+
+    ways: list[tuple[float, Callable[[np.ndarray, int], np.ndarray]]] = [
+        (0.4, lambda x, _: x),
+        (0.09, lambda x, _: np.logaddexp(0, skew * 2 * (x - mean) / spread) ** 2),
+        (0.09, lambda x, _: np.maximum(x, floor)),
+        (0.16, lambda x, _: np.round(x / spread / step)),
+        (0.09, counted),
+        (0.06, lambda x, _: (x > raised).astype(float)),
+        (0.06, drawn),
+        (0.05, share),
     ]
     return ways[rng.choice(len(ways), p=[chance for chance, _ in ways])][1]

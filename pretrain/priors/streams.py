@@ -21,8 +21,8 @@ from fomostream.stream.batches import process
 from fomostream.stream.engine import Engine
 from fomostream.stream.passes import Pass
 from fomostream.stream.step import Do
-from pretrain.priors.draws import log_integer, some_columns
-from pretrain.priors.faults import blemish, faulty, hold, shows
+from pretrain.priors.draws import log_integer, log_uniform, some_columns
+from pretrain.priors.faults import blemish, can_leak, faulty, hold, settle, shows
 from pretrain.priors.mixed import MixedPrior
 from pretrain.priors.series import DAYS, ordinary_stream, recorder
 
@@ -36,6 +36,8 @@ SHARES = np.repeat(
 # This many records after a fault's end, its scores should be down.
 RECOVERY = 8
 FAULTS_PER_TASK = 4
+# The share of long faults that are a leak, where a column can have one.
+LEAKING = 0.7
 LONGEST_FUTURE = 1024
 # Labels. Either answer is fair for an UNSURE record.
 NORMAL, FAULT, RECOVERED, UNSURE = range(4)
@@ -76,6 +78,8 @@ class StreamPrior:
     troubled: float = 0.4
     # The share of columns that begin to repeat values.
     held: float = 0.05
+    # The share of streams in which a column's level moves a little for good.
+    settled: float = 0.3
     # The share of streams that have timestamps, and so can show a calendar.
     stamped: float = 0.6
     model: Path | None = None
@@ -100,13 +104,18 @@ class StreamPrior:
             blemish(rng, column)
             if rng.random() < self.held:
                 hold(rng, column)
-        recorders = [recorder(rng, column) for column in x.T]
-        clean = np.column_stack([record(column) for record, column in zip(recorders, x.T, strict=True)])
+            if rng.random() < self.settled / d:
+                settle(rng, column)
+        recorders = [recorder(rng, column, x[:, j - 1]) for j, column in enumerate(x.T)]
+        clean = np.column_stack([record(column, 0) for record, column in zip(recorders, x.T, strict=True)])
 
         def with_fault(at: int, length: int) -> np.ndarray:
             changed = clean[at : at + length].copy()
             for j in some_columns(rng, d):
-                changed[:, j] = recorders[j](faulty(rng, x[:, j], at, length))
+                if can_leak(clean[:n, j], length) and rng.random() < LEAKING:
+                    changed[:, j] += log_uniform(rng, 0.05, 0.6) * clean[:, j].std() * rng.uniform(1, 1.4, length)
+                else:
+                    changed[:, j] = recorders[j](faulty(rng, x[:, j], at, length), at)
             return changed
 
         past = clean[:n].copy()

@@ -30,7 +30,7 @@ from fomostream.compiled.lanes import (
 from fomostream.evidence import STATISTICS, TRAITS
 from fomostream.model.kernels.layers import NORM_EPSILON
 from fomostream.model.kernels.time_weights import BIAS, Map
-from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING, GATE_RANGE
+from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING, EXCESS_KNEE, GATE_RANGE
 
 # The buffers among the room for tokens.
 _TOKENS, _NORMED, _QUERIES, _KEYS, _VALUES, _READ, _SUMMARY, _SHARES = np.arange(8)
@@ -44,6 +44,8 @@ def weigh_cell(weights: Record, column: Record, cell: Record, room: np.ndarray) 
     """What the gated evidence makes of a cell. It is 0 for a usual one."""
     gated = load64(cell.evidence, (0, 0)) * load64(column.gates, (0, 0))
     logit = np.float64(total(gated * load64(weights.direct, (0,))))
+    beyond = maximum(gated - load64(weights.threshold, (0,)), 0) * load64(weights.excess, (0,))
+    logit += math.sqrt(total(beyond * beyond) + EXCESS_KNEE**2) - EXCESS_KNEE
     store(room, (0, 0), gated)
     for first in range(0, weights.units, LANES):
         # Four sums at a time, since one alone would wait on its own last step.

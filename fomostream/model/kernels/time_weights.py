@@ -42,6 +42,8 @@ TIME_WEIGHTS = record(
     routers="i8",
     units="i8",
     direct=floats(2 * STATISTICS),
+    excess=floats(2 * STATISTICS),  # 0 before version 3 of the evidence
+    threshold=floats(2 * STATISTICS),
     # Rows are a little over a power of two apart, so that they do not crowd each other out of the cache.
     mix=floats(2 * STATISTICS, WIDEST + 16),
     knee=floats(WIDEST),
@@ -73,6 +75,9 @@ class TimeWeights(Layers):
             places = {"time.statistics": retired, "time.direct": both, "time.mix": both}
             self.weights = self.weights | {name: np.delete(self.weights[name], at, 0) for name, at in places.items()}
         packed["direct"][read] = softmax(self.weights["time.direct"]) if has_layer else 1 / len(read)
+        if has_layer and checkpoint.evidence > 2:
+            packed["excess"][read] = np.exp(self.weights["time.excess"])
+            packed["threshold"][read] = self.weights["time.threshold"]
         if has_layer:
             packed["width"], packed["heads"], packed["units"] = shape.time_width, shape.heads, shape.time_units
             packed["routers"] = shape.time_routers * (shape.queries_read == "routers")
