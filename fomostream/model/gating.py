@@ -65,7 +65,7 @@ class TimeLayer(nn.Module):
         """Logits (b, r), from evidence (b, r, d, 2 K)."""
         gated = evidence * gates.cells
         units = _step(3 * gated @ self.mix.softmax(0) - self.knee) - _step(-self.knee)  # (b, r, d, u)
-        cells = gated @ self.direct.softmax(0) + units @ self.gain.exp() / len(self.gain)  # (b, r, d)
+        cells = gated @ self.direct.softmax(0) + units @ self.gain.exp() / max(len(self.gain), 1)  # (b, r, d)
         # A mean drowns a fault that only one statistic sees. The norm of what is beyond a threshold does not.
         beyond = (gated - self.threshold).relu() * self.excess.exp()
         cells = cells + (beyond.square().sum(3) + EXCESS_KNEE**2).sqrt() - EXCESS_KNEE

@@ -157,7 +157,7 @@ def _ridge(design: np.ndarray, values: np.ndarray, shares: np.ndarray, ridges: l
     weighed, folds = np.c_[design, values] * np.sqrt(shares)[:, None], []
     for fold in np.array_split(weighed, FOLDS):
         folds.append((fold, fold.T @ fold))
-    whole = sum(gram for _, gram in folds)
+    whole = np.sum([gram for _, gram in folds], axis=0)
 
     def solve(gram: np.ndarray, ridge: np.ndarray) -> np.ndarray:
         return np.linalg.solve(gram[:-1, :-1] + ridge, gram[:-1, -1])

@@ -88,7 +88,14 @@ def _from_format_2(entry: dict[str, Any], arrays: Arrays, engine: Engine) -> Key
         )
     verdicts = Verdicts(names[: verdict_rows.shape[1]], verdict_rows, arrays["verdicts"].copy())
     return Key(
-        schema, block, dict(entry["labels"]), entry["newcomers"], verdicts, None, len(rows) * is_fitted, is_fitted
+        schema,
+        block,
+        dict(entry["labels"]),
+        entry["newcomers"],
+        verdicts,
+        None,
+        len(rows) * is_fitted,
+        is_stale=is_fitted,
     )
 
 

@@ -24,8 +24,9 @@ from fomostream.stream.score import sense
 
 # The filters take about this many records to settle. Until then, logits say little of those to come.
 SETTLING = 16
-# A reading is wild from this many usual errors on. After so many in a row, the filters follow them all the same.
-WILD, LONGEST_TAMED = 5.0, 64
+# A first reading is wild from this many usual errors on. Later ones must be gross, since a faint fault needs its averages.
+# After so many in a row, the filters follow them all the same.
+WILD, STILL_WILD, LONGEST_TAMED = 5.0, 25.0, 64
 # Up to this many records that led up to an episode are taken back out of the context.
 LONGEST_ONSET = 8
 # A new category is known to the table layers within this many records.
@@ -91,14 +92,14 @@ def _tame(columns: np.ndarray, cells: np.ndarray, surprises: int) -> bool:
 
     A step to a familiar level is wild only once.
     """
-    has_wild = False
+    has_wild, wild = False, STILL_WILD if surprises else WILD
     for j in range(len(columns)):
         cell = cells[j]
         is_early = surprises <= LONGEST_TAMED * cell.is_far_out
         if (
             is_early
             and cell.is_unfamiliar
-            and abs(cell.filters.forecast_error) > WILD * columns[j].filters.forecast_miss_64
+            and abs(cell.filters.forecast_error) > wild * columns[j].filters.forecast_miss_64
         ):
             cell.value, has_wild = cell.filters.forecast, True
     return has_wild
