@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 from benchmarks.options import show
 from benchmarks.workloads import EPOCH, sensors
 from fomostream import FoMoDetector
+from fomostream.block.pending import PENDING
 from fomostream.gpu.step.fields import Fields
 from fomostream.gpu.step.slab import Slab
 from fomostream.gpu.step.tick import tick
@@ -76,12 +77,12 @@ def ticks_alone(device: str, keys: int, ticks: int) -> float:
     """Records a second through one slab, without the host's work for each key."""
     streams = warm_key(device, signal := sensors(WARM_ROWS + UNTIMED_TICKS + ticks, 1))
     key, stamps = streams.keys["0"], [time.perf_counter()]
-    slab = Slab(key.block, keys, key.schema.clock.zone, streams.engine.model)
+    slab = Slab(key.block, keys, key.schema, streams.engine.model)
     slab.write(slots := np.arange(slab.size), [key.block] * slab.size)
     for row in range(WARM_ROWS, len(signal)):
         record = Records(("time", *signal), np.array([[EPOCH + STEP * row, signal.iloc[row, 0]]]), {})
         (hints := np.zeros(slab.size, HINT))["stamp"] = record.values[0, 0]
-        slab.tick(slots, key.align(record), hints, streams.engine.rules)
+        slab.tick(slots, key.align(record), None, hints, streams.engine.rules)
         stamps.append(time.perf_counter())
     return slab.size * ticks / (stamps[-1] - stamps[UNTIMED_TICKS])
 
@@ -118,9 +119,9 @@ def tick_cost(columns: int, keys: int = 64) -> dict[str, float]:
     def search(arrays: Any, scale: Any, shift: Any, newest: Any, lags: Any, learns: Any, *sizes: int) -> torch.Tensor:
         (capacity, periods), writes = sizes, learns is not None
         fused.append((4 * columns + 1 + 8 + 8 * writes) * capacity + 8 * periods * writes)
-        return scale.new_ones(keys, 1, 5)
+        return scale.new_ones(keys, 1, *PENDING["matches"].shape)
 
-    slab = Slab(key.block, keys, key.schema.clock.zone, streams.engine.model)
+    slab = Slab(key.block, keys, key.schema, streams.engine.model)
     given = [Fields.zeros(kind, (keys,), "cpu") for kind in slab.layouts]
     setup = slab.setup(streams.engine.rules, may_dismiss=False)._replace(search=search)
     tick(given[0], given[1], given[2], setup)

@@ -99,7 +99,7 @@ class Twins:
                 done.hints[name] = np.broadcast_to(hint, len(rows))[rows]
             done.run(Do.BOTH | Do.UNREVIEWED, self.rules, self.engine.model)
         assert all(copy.block.loans for copy in copies)
-        scored = ~np.isnan(expected.outcomes["score"])
+        scored, self.reports = ~np.isnan(expected.outcomes["score"]), actual.reports
         found = differences(actual.outcomes, expected.outcomes)
         found += differences(actual.reports[scored], expected.reports[scored])
         for copy, key in zip(copies, keys, strict=True):
@@ -107,3 +107,26 @@ class Twins:
             found += differences(copy.block.columns, key.block.columns, "column")
             np.testing.assert_array_equal(copy.block.cells, key.block.cells)
         return found
+
+
+def follow(twins, frame, ticks=10, **hints):
+    """Rounding adds up, so the twins are made equal again after this many records of each key."""
+    size = ticks * len(twins.keys)
+    for start in range(0, len(frame), size):
+        own = {name: hint[start : start + size] for name, hint in hints.items()}
+        assert twins.differences(frame[start : start + size], **own) == []
+
+
+def series(values, seconds=None):
+    """From (rows, keys, columns)."""
+    rows, keys, columns = values.shape
+    frame = pd.DataFrame(values.reshape(-1, columns)).add_prefix("c").assign(key=np.tile(np.arange(keys), rows))
+    return frame if seconds is None else frame.assign(time=np.repeat(seconds, keys))
+
+
+def wandering(rng, rows, keys, columns):
+    return autoregressive(rng, rows, keys * columns).reshape(rows, keys, columns)
+
+
+def heads(twins, name):
+    return np.array([key.block.head[name] for key in twins.keys])

@@ -34,7 +34,7 @@ def compare_searches(device):
             actual = fused.search(copies, *given, learns, capacity, periods)
             expected = matches.search(arrays, *given, learns, capacity, periods)
             torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-7)
-            assert torch.equal(*(each[..., 1:3].view(torch.int32) % 2**TAG_BITS for each in (actual, expected)))
+            assert torch.equal(*(each[..., :2].view(torch.int32) % 2**TAG_BITS for each in (actual, expected)))
             torch.testing.assert_close(copies, arrays, rtol=1e-5, atol=1e-6)
 
 

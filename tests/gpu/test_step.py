@@ -8,34 +8,11 @@ import pytest
 
 from fomostream.block.layout import GROUP, Status, Verdict
 from fomostream.stream.exchange import Like
-from tests.gpu.helpers import Twins, fleet
-from tests.helpers import DAY, FIXTURES, HOUR, autoregressive, times
+from tests.gpu.helpers import Twins, fleet, follow, heads, series, wandering
+from tests.helpers import DAY, FIXTURES, HOUR, times
 from tests.model.torch_helpers import on_each_device
 
 pytestmark = on_each_device
-
-
-def follow(twins, frame, ticks=10, **hints):
-    """Rounding adds up, so the twins are made equal again after this many records of each key."""
-    size = ticks * len(twins.keys)
-    for start in range(0, len(frame), size):
-        own = {name: hint[start : start + size] for name, hint in hints.items()}
-        assert twins.differences(frame[start : start + size], **own) == []
-
-
-def series(values, seconds=None):
-    """From (rows, keys, columns)."""
-    rows, keys, columns = values.shape
-    frame = pd.DataFrame(values.reshape(-1, columns)).add_prefix("c").assign(key=np.tile(np.arange(keys), rows))
-    return frame if seconds is None else frame.assign(time=np.repeat(seconds, keys))
-
-
-def wandering(rng, rows, keys, columns):
-    return autoregressive(rng, rows, keys * columns).reshape(rows, keys, columns)
-
-
-def heads(twins, name):
-    return np.array([key.block.head[name] for key in twins.keys])
 
 
 def test_faults_gaps_counters_and_calendars(rng, device):

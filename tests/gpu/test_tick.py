@@ -9,7 +9,6 @@ from fomostream.gpu.step import fields, matches
 from fomostream.gpu.step.fields import Fields
 from fomostream.gpu.step.slab import Slab
 from fomostream.gpu.step.tick import tick
-from fomostream.schema.zones import zone_table
 from fomostream.stream.exchange import rules_of
 from tests.gpu.helpers import fleet, joined, process, streams_on, warmed
 from tests.model.test_devices import Recording, gpu, tensors  # noqa: F401
@@ -24,10 +23,12 @@ def no_constants():
 
 
 @pytest.mark.usefixtures("no_constants")
-def test_a_tick_uses_no_host_tensor_and_reads_no_value(rng, monkeypatch):
+@pytest.mark.parametrize("inputs", [(), pytest.param(("load",), marks=pytest.mark.slow)], ids=["plain", "inputs"])
+def test_a_tick_uses_no_host_tensor_and_reads_no_value(rng, monkeypatch, inputs):
     """A fake tensor has no values, so this fails if one is read."""
-    process(streams := streams_on("cpu"), fleet(rng, 1, 200))
-    slab = Slab(streams.keys["m0"].block, 5, zone_table("Europe/Berlin"), streams.engine.model)
+    process(streams := streams_on("cpu", timezone="Europe/Berlin", inputs=inputs), fleet(rng, 1, 200))
+    slab = Slab(streams.keys["m0"].block, 5, streams.keys["m0"].schema, streams.engine.model)
+    assert ("given" in slab.layouts[1].names) == bool(inputs)
     setup = slab.setup(rules_of(streams.settings, with_bands=True), may_dismiss=True)
     # Or it would work out tensors of one number on the real device.
     monkeypatch.setattr("torch._subclasses.fake_tensor.CONSTANT_NUMEL_LIMIT", 0)

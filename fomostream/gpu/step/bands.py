@@ -46,5 +46,5 @@ def band_end(band: Fields, alpha: float, sign: int) -> Tensor:
 def as_measured(column: Fields, cell: Pending, value: Tensor) -> Tensor:
     """One of the cell's possible values, as users know it."""
     value = where(cell.is_on_calendar, cell.usual.value + (value - cell.season) * cell.room, value)
-    value = column.origin + column.unit * value
-    return where(column.has_negatives, value, value.clamp(min=0))
+    value = cell.offset + cell.stretch * (column.origin + column.unit * value)
+    return where(column.has_negatives | column.is_angle, value, value.clamp(min=0))

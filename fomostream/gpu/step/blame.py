@@ -41,7 +41,7 @@ def report(column: Fields, cell: Pending, setup: Setup) -> dict[str, Tensor]:
         # A count is whole.
         "expected": where(column.has_fractions, expected, expected.round()) + 0.0,
         "blame": where(cell.is_missing, NOVEL_BLAME * cell.is_novel, blame),
-        "spread": column.spread * column.unit,
+        "spread": column.spread * column.unit * cell.stretch,
         "symptom": where(cell.is_missing, Symptom.VALUE.value, symptom),
         "is_on_calendar": cell.is_on_calendar,
     }
@@ -54,6 +54,6 @@ def report(column: Fields, cell: Pending, setup: Setup) -> dict[str, Tensor]:
 
 def _is_slight(column: Fields, cell: Pending) -> Tensor:
     """Whether all that the column does, with this cell, is nothing beside its size. One that rests at 0 has size 1."""
-    rest = (column.origin + column.unit * column.centre).abs()
+    rest = (cell.offset * ~column.is_angle + column.origin + column.unit * column.centre).abs()
     size = where(rest > SLIGHT * column.unit * column.spread, rest, (~column.has_negatives).double())
     return (column.high.maximum(cell.raw) - column.low.minimum(cell.raw)) * column.unit < SLIGHT * size

@@ -31,7 +31,7 @@ def close(head: Fields, column: Fields, setup: Setup, adopts: Tensor) -> None:
         panes.set_scales(column, setup.context_size, is_full)
         fit_forecast(column, is_full)
         calendar.judge(column.calendar, column.spread, is_full)
-        has_learned = (is_full & (column.calendar.stage > head.calendar_stage)).any(1, keepdim=True)
+        has_learned = (is_full & (column.calendar.patterns & ~head.patterns != 0)).any(1, keepdim=True)
         head.set(has_learned, next_review=head.next_review.minimum(head.records))
         if setup.rules.uses_order:
             set_gates(setup.weights, column, is_full)

@@ -2,19 +2,20 @@
 
 from torch import Tensor, where
 
-from fomostream.block.layout import RING_STEP, Status
+from fomostream.block.layout import RING_STEP, Pattern, Status
 from fomostream.gpu.step import calendar, filters, panes
 from fomostream.gpu.step.admission import admit, is_counted, latest_span
 from fomostream.gpu.step.bands import learn_band
 from fomostream.gpu.step.conformal import calibrate
 from fomostream.gpu.step.fields import Fields, gather, indices, pick, put, scatter
 from fomostream.gpu.step.gaps import note_gap
+from fomostream.gpu.step.noise import learn_noise
 from fomostream.gpu.step.relations import learn_relations
 from fomostream.gpu.step.score import sense
 from fomostream.gpu.step.setup import Pending, Setup
 from fomostream.schema.stamps import DAY
 from fomostream.stream.admission import NEUTRAL
-from fomostream.stream.commit import LONGEST_ONSET, SETTLING, SOON, USUAL_RECORDS, WILD
+from fomostream.stream.commit import LONGEST_ONSET, LONGEST_TAMED, SETTLING, SOON, USUAL_RECORDS, WILD
 from fomostream.stream.exchange import Like
 
 
@@ -41,10 +42,11 @@ def commit(block: Fields, row: Tensor, hint: Fields, setup: Setup, pending: Pend
     # Half of the ring stays as it was. What cannot become normal takes only a quarter, to leave room for what can.
     has_room = ~is_held | (where(episode.length > 0, 2, 4) * head.held < setup.capacity)
 
-    # So that one wild reading leaves no echo, the filters get what was expected.
+    # So that wild readings leave no echo, the filters get what was expected. A step to a familiar level is wild once.
     is_surprising = is_out | (pending.is_unfamiliar & (pending.p_value <= NEUTRAL))
     is_wild = cell.is_unfamiliar & (cell.filters.forecast_error.abs() > WILD * column.filters.forecast_miss_64)
-    cell.value = where(is_wild & is_surprising & (episode.surprises == 0), cell.filters.forecast, cell.value)
+    is_early = episode.surprises <= LONGEST_TAMED * cell.is_far_out
+    cell.value = where(is_wild & is_surprising & is_early, cell.filters.forecast, cell.value)
     sense(head, column, hint, setup, cell, mask, learns=mask & ~head.table_leads & (head.is_pinned | has_room))
     episode.set(mask, surprises=(episode.surprises + 1) * is_surprising)
     _move_on(head, column, setup, pending, is_held, is_adopted | is_given, mask)
@@ -107,6 +109,7 @@ def _move_on(
     head.learned.add_(is_inlier := is_free & ~is_held)
     head.pane_rows.add_(is_inlier)
     learn_relations(column, cell, head.learned, is_inlier)
+    learn_noise(column, cell, is_inlier)
     column.calendar.usual.set(mask, **vars(cell.usual))
     column.counter.set(mask & column.is_counter, **vars(cell.counter))
     column.gaps.set(mask & head.is_pinned, run=(column.gaps.run + 1) * cell.is_missing)
@@ -122,4 +125,5 @@ def _move_on(
         is_known, is_new = ~cell.usual.value.isnan(), is_timed & (cell.usual.slot > column.calendar.replayed_slot)
         calendar.sample(column.calendar, cell.usual, column.learned, is_timed & is_known & ~is_held)
         calendar.try_out(column.calendar, cell.usual, cell.raw, head.clock.pace, is_new & is_known)
-        calendar.remember(column.calendar, cell.usual.slot, cell.raw, head.clock.step, setup.bridge, is_new)
+        calendar.remember(column.calendar, cell.usual, cell.raw, head.clock.step, setup.bridge, is_new)
+        column.calendar.patterns.bitwise_or_(Pattern.JOB.value * (is_new & cell.is_in_job))

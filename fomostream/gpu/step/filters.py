@@ -8,11 +8,23 @@ from fomostream.evidence import Statistic
 from fomostream.gpu.step.fields import Fields, assign
 from fomostream.gpu.step.scalars import ewma, median_of_3
 from fomostream.gpu.step.setup import Pending
-from fomostream.signals.filters import LEAST_DEVIATION, LEAST_MISS, LOCAL_REACH, MEMORY, MOST_STUCK, STUCK_UNIT
+from fomostream.schema.angles import TURN
+from fomostream.signals.filters import (
+    LEAST_DEVIATION,
+    LEAST_MISS,
+    LOCAL_REACH,
+    LONGEST_STUCK,
+    MEMORY,
+    MOST_STUCK,
+    STRETCH,
+    STUCK_UNIT,
+)
 
 NAMES = [each.name.lower() for each in Statistic]
 # What else the filters carry from one record to the next.
 CARRIED = [name for name in FILTERS.names or () if name not in (*NAMES, "statistics")]
+# Those that are where the value is, and not a difference from it.
+_LEVELS = "last", "second_last", "third_last", "forecast", "mean_128", "level_4", "level_16", "level_64"
 
 
 def opened(filters: Fields) -> Pending:
@@ -30,10 +42,12 @@ def follow(column: Fields, cell: Pending, after_few: Tensor, after_dozens: Tenso
     """Take the cell's copy of the filters through its value. The others are what came after its best matches."""
     f, value, season, spread = cell.filters, cell.value, cell.season, column.spread
     is_first = f.seen == 0
-    for name in ("last", "second_last", "third_last", "forecast", "mean_128", "level_4", "level_16", "level_64"):
+    for name in (*_LEVELS, "newer_least", "newer_most"):
         setattr(f, name, where(is_first, value, getattr(f, name)))
     for name in ("deviation_128", "forecast_miss_64"):
         setattr(f, name, where(is_first, spread, getattr(f, name)))
+    turns = f.seen % STRETCH == 0
+    f.older_least, f.older_most = where(turns, f.newer_least, f.older_least), where(turns, f.newer_most, f.older_most)
     f.seen = f.seen + 1
     seen = f.seen.double()
 
@@ -58,16 +72,20 @@ def follow(column: Fields, cell: Pending, after_few: Tensor, after_dozens: Tenso
     f.level_4 = quick = _level(column, bulk, Statistic.LEVEL_4, ewma(base, steady, seen.clamp(max=4)), steady)
     f.level_16 = _level(column, bulk, Statistic.LEVEL_16, ewma(f.level_16, steady, seen.clamp(max=16)), quick)
     f.level_64 = _level(column, bulk, Statistic.LEVEL_64, ewma(f.level_64, steady, seen.clamp(max=64)), quick)
-    f.change_4_16, f.change_16_64 = quick - f.level_16, f.level_16 - f.level_64
+    f.change_16_64 = f.level_16 - f.level_64
 
     deviation, off = f.deviation_128 + LEAST_DEVIATION * spread, value - f.mean_128
-    f.local_level, f.local_level_4 = off / deviation, (quick - f.mean_128) / deviation
+    f.local_level = off / deviation
     off = off.clamp(-LOCAL_REACH * deviation, LOCAL_REACH * deviation)
     f.mean_128 = f.mean_128 + off / seen.clamp(max=128)
     f.deviation_128 = ewma(f.deviation_128, off.abs(), (seen + 2).clamp(max=128))
 
-    change = (value - f.last).abs()
-    f.stuck = where(change > 0, 0, (f.stuck + STUCK_UNIT).clamp(max=MOST_STUCK))
+    f.newer_least = where(turns, value, f.newer_least.minimum(value))
+    f.newer_most = where(turns, value, f.newer_most.maximum(value))
+    f.floor, f.ceiling = f.older_least.minimum(f.newer_least), f.older_most.maximum(f.newer_most)
+
+    change, is_inside = (value - f.last).abs(), (column.low < value) & (value < column.high)
+    f.stuck = where(change > 0, 0, (f.stuck + STUCK_UNIT).minimum(where(is_inside, LONGEST_STUCK, MOST_STUCK)))
     f.roughness_2 = ewma(f.roughness_2, change, 2)
     f.roughness_4 = _fading(f.roughness_4, change, 4, 2 * f.roughness_2)
     f.roughness_32 = _fading(f.roughness_32, change, seen.clamp(max=32), f.roughness_4)
@@ -81,11 +99,30 @@ def follow(column: Fields, cell: Pending, after_few: Tensor, after_dozens: Tenso
     f.season_error_8 = _fading(f.season_error_8, f.season_error, 8, f.season_error_2)
     f.season_error_32 = _fading(f.season_error_32, f.season_error, 32, f.season_error_8)
 
-    f.relation_error_3 = ewma(f.relation_error_3, f.relation_error, 3)
-    f.relation_error_16 = _fading(f.relation_error_16, f.relation_error, 16, f.relation_error_3)
+    f.scaled_error, scaled = f.forecast_error / cell.noise, f.season_error / cell.noise
+    steady = median_of_3(scaled, f.last_scaled, f.second_last_scaled)
+    # A copy, since the block's own is written first.
+    f.last_scaled, f.second_last_scaled = scaled, f.last_scaled.clone()
+    f.scaled_season_error_8 = _fading(f.scaled_season_error_8, steady, 8, steady)
+
+    f.relation_error_2 = ewma(f.relation_error_2, f.relation_error, 2)
+    f.relation_error_16 = _fading(f.relation_error_16, f.relation_error, 16, f.relation_error_2)
     f.mahalanobis_2 = ewma(f.mahalanobis_2, f.mahalanobis, 2)
     f.mahalanobis_8 = _fading(f.mahalanobis_8, f.mahalanobis, 8, f.mahalanobis_2)
     f.last, f.second_last, f.third_last = value, f.last, f.second_last
+
+
+def unwind(column: Fields, cell: Pending, after_few: Tensor, after_dozens: Tensor) -> tuple[Tensor, Tensor]:
+    """Move all that an angle is compared with to within half a turn of it. Return those two, as moved."""
+    f, turn = cell.filters, (TURN / column.unit)[..., None]
+    others = torch.stack([f.last, cell.season, after_few, after_dozens], 2)
+    shifts = where(
+        column.is_angle[..., None], turn * ((cell.value[..., None].clamp(-turn, turn) - others) / turn).round(), 0
+    )
+    levels = torch.stack([getattr(f, name) for name in _LEVELS], 2) + shifts[..., :1]
+    vars(f).update(zip(_LEVELS, levels.unbind(2), strict=True))
+    _, cell.season, after_few, after_dozens = (others + shifts).unbind(2)
+    return after_few, after_dozens
 
 
 def learn_forecast(column: Fields, cell: Pending, mask: Tensor) -> None:

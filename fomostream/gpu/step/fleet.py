@@ -51,7 +51,8 @@ class Fleet:
         """For each slab that has keys of the pass: their turns, and their slots."""
         if not self._by_shape:
             log.info(f"the GPU is taking a fleet's records, {len(done.keys):,} keys at a time")
-        slabs, newcomers = self._by_shape[done.rows.shape[1], len(done.schema.numeric), done.schema.zone], list[Key]()
+        shape = done.rows.shape[1], len(done.schema.numeric), done.schema.zone, bool(done.schema.inputs)
+        slabs, newcomers = self._by_shape[shape], list[Key]()
         for key in done.keys:
             if not isinstance(block := key.block, Lent):
                 newcomers.append(key)
@@ -64,7 +65,7 @@ class Fleet:
             waiting = loans.lend(waiting)
         while waiting:
             wanted = max(len(waiting), sum(loans.slab.size for loans in slabs))
-            slab = Slab(waiting[0].block, wanted, done.schema.clock.zone, self.model)
+            slab = Slab(waiting[0].block, wanted, done.schema, self.model)
             slabs.append(Loans(slab, self.model, self._lock))
             waiting = slabs[-1].lend(waiting)
         placed = defaultdict(list)

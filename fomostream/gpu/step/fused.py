@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fomostream.block.layout import HEAD, LONGEST_RING, Status
+from fomostream.block.pending import PENDING
 from fomostream.compiled.lanes import TAG_BITS
 from fomostream.signals import matches
 
@@ -17,6 +18,7 @@ FEW, DOZENS, THOUSAND = map(tl.constexpr, (matches.FEW, matches.DOZENS, matches.
 NEAREST_LAG, LEAST_SQUARE, UNTAGGED = map(tl.constexpr, (matches.NEAREST_LAG, matches.LEAST_SQUARE, -(2**TAG_BITS)))
 HELD, ADMITTED, RING = map(tl.constexpr, (Status.HELD.value, Status.ADMITTED.value, LONGEST_RING))
 STATUSES, LAGS, PERIODS = (tl.constexpr(HEAD[name].shape[0]) for name in ("status", "few", "thousand"))
+RESULTS = tl.constexpr(PENDING["matches"].shape[0])
 
 
 def search(
@@ -31,7 +33,8 @@ def search(
 ) -> Tensor:
     """The `arrays` must be contiguous, as a slab's are."""
     (keys, columns), learnt = scale.shape, torch.zeros_like(lags) if learns is None else lags * learns
-    given, found = (each.contiguous() for each in (scale, shift, newest, lags, learnt)), scale.new_empty(keys, 1, 5)
+    given = (each.contiguous() for each in (scale, shift, newest, lags, learnt))
+    found = scale.new_empty(keys, 1, RESULTS.value)
     search_key[(keys,)](*arrays, *given, found, columns, capacity, periods)
     return found
 
@@ -63,8 +66,8 @@ def search_key(
     key = tl.program_id(0).to(tl.int64)
     first, stop = tl.load(newest + key).to(tl.int32), tl.load(lags + key).to(tl.int32)
     learnt_stop = tl.load(learnt + key).to(tl.int32)
-    one = tl.full([BLOCK], BARRED, tl.float32)
-    best_few, best_dozens, any_few, any_dozens = one, one, one, one
+    none = tl.full([BLOCK], BARRED, tl.float32)
+    best_few, best_dozens, any_few, any_dozens = none, none, none, none
     for start in range(NEAREST_LAG, capacity, BLOCK):
         index = start + tl.arange(0, BLOCK)
         counts, place = index < stop, (first + index) % capacity
@@ -80,7 +83,6 @@ def search_key(
         slow = tl.minimum(slow + (capped - slow) * (1 / DOZENS), 3 * quick)
 
         in_ring, in_context = kind >= HELD, kind >= ADMITTED
-        one = tl.minimum(one, tl.where(in_context, square, BARRED))
         best_few = tl.minimum(best_few, tl.where(in_context, _tagged(quick, index), BARRED))
         best_dozens = tl.minimum(best_dozens, tl.where(in_context, _tagged(slow, index), BARRED))
         any_few = tl.minimum(any_few, tl.where(in_ring, quick, BARRED))
@@ -93,11 +95,10 @@ def search_key(
         long = tl.load(thousand + key * PERIODS + index, learns, 0.0)
         long += (tl.minimum(square, 2 * UNRELATED) - long) * (1 / THOUSAND)
         tl.store(thousand + key * PERIODS + index, tl.where(in_ring, long, UNRELATED), learns)
-    tl.store(found + 5 * key, tl.min(one, 0))
-    tl.store(found + 5 * key + 1, tl.min(best_few, 0))
-    tl.store(found + 5 * key + 2, tl.min(best_dozens, 0))
-    tl.store(found + 5 * key + 3, tl.min(any_few, 0))
-    tl.store(found + 5 * key + 4, tl.min(any_dozens, 0))
+    tl.store(found + RESULTS * key, tl.min(best_few, 0))
+    tl.store(found + RESULTS * key + 1, tl.min(best_dozens, 0))
+    tl.store(found + RESULTS * key + 2, tl.min(any_few, 0))
+    tl.store(found + RESULTS * key + 3, tl.min(any_dozens, 0))
 
 
 @triton.jit

@@ -13,14 +13,17 @@ from fomostream.gpu.step.fields import Fields, assign, constant
 from fomostream.gpu.step.setup import Weights
 from fomostream.model.kernels.layers import NORM_EPSILON
 from fomostream.model.kernels.time_weights import BIAS, Map
-from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING, GATE_RANGE
+from fomostream.model.layout import EVEN_BIAS, EVEN_POOLING, EXCESS_KNEE, GATE_RANGE
 
 
 def weigh_cells(weights: Weights, column: Fields, evidence: Tensor) -> Tensor:
     """What the gated evidence makes of each cell. It is 0 for a usual one."""
     w, units, gated = weights.arrays, slice(weights.units), (evidence * column.gates).flatten(2).double()
     x = gated @ w.mix[:, units].double() - w.knee[units]
-    return (gated * w.direct).sum(2) + (w.gain[units] * (x / (1 + x * x).sqrt() - w.at_rest[units])).sum(2)
+    mixed = (gated * w.direct).sum(2) + (w.gain[units] * (x / (1 + x * x).sqrt() - w.at_rest[units])).sum(2)
+    # A mean drowns a fault that only one statistic sees. The norm of what is beyond a threshold does not.
+    beyond = (gated - w.threshold).relu() * w.excess
+    return mixed + (beyond.square().sum(2) + EXCESS_KNEE**2).sqrt() - EXCESS_KNEE
 
 
 def set_gates(weights: Weights, column: Fields, mask: Tensor) -> None:
@@ -55,10 +58,13 @@ def set_gates(weights: Weights, column: Fields, mask: Tensor) -> None:
 
 
 def set_pooling(weights: Weights, head: Fields, column: Fields, mask: Tensor) -> None:
-    """From what the routers have made of each column."""
+    """From what the routers have made of each column that has closed a pane, as an input never does."""
     w, tokens, outputs = weights.arrays, column.token[..., : weights.width].double(), 1 + len(EVEN_POOLING)
     of_mean, of_most = w.stream[:, : weights.width, :outputs].double()
-    raw = tokens.mean(1, keepdim=True) @ of_mean + tokens.amax(1, keepdim=True) @ of_most + w.stream_bias[:outputs]
+    counts = (column.panes > 0)[..., None]
+    mean = (tokens * counts).sum(1, keepdim=True) / counts.sum(1, keepdim=True)
+    most = tokens.masked_fill(~counts, -math.inf).amax(1, keepdim=True)
+    raw = mean @ of_mean + most @ of_most + w.stream_bias[:outputs]
     even = constant(EVEN_POOLING, raw.device, raw.dtype)
     head.set(mask, bias=EVEN_BIAS + 4 * raw[..., 0], pooling=even * _factor(raw[..., 1:]))
 

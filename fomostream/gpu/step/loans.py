@@ -39,6 +39,7 @@ class Entry(NamedTuple):
     schema: Schema
     slots: np.ndarray
     rows: np.ndarray
+    given: np.ndarray | None
     hints: np.ndarray
     rules: np.ndarray
 
@@ -93,8 +94,10 @@ class Loans:
         entries, rows = [], done.turns[turns, 1]
         while len(turns):
             self._ticks += 1
-            entries.append(entry := Entry(self._ticks, done.schema, slots, done.rows[rows], done.hints[rows], rules))
-            down = self.slab.tick(slots, entry.rows, entry.hints, rules)
+            given = None if done.given is None else done.given[rows]
+            entry = Entry(self._ticks, done.schema, slots, done.rows[rows], given, done.hints[rows], rules)
+            entries.append(entry)
+            down = self.slab.tick(slots, entry.rows, given, entry.hints, rules)
             self.counts, own = down["counts"][:, 0], down[slots]
             done.outcomes[rows], done.reports[rows] = own["outcome"][:, 0], own["reports"]
             self._audit(entry, own["outcome"]["score"][:, 0])
@@ -172,7 +175,8 @@ class Loans:
         """Take some of a tick's records into these blocks, and return their scores."""
         keys = [Key(entry.schema, blocks[slot]) for slot in entry.slots[chosen].tolist()]
         done = Pass(keys, [1] * len(keys), entry.rows[chosen])
-        done.hints[:] = entry.hints[chosen]
+        # These keys have no tables or curves, whose work the entry has kept.
+        done.hints[:], done.given = entry.hints[chosen], None if entry.given is None else entry.given[chosen]
         done.run(Do.BOTH | Do.UNREVIEWED, entry.rules, self.model)
         return done.outcomes["score"]
 

@@ -14,7 +14,7 @@ from fomostream.signals.matches import BARRED, DOZENS, FARTHEST, FEW, LEAST_SQUA
 
 
 def match(head: Fields, column: Fields, cell: Pending, setup: Setup, mask: Tensor, learns: Tensor | None) -> Tensor:
-    """The five matches (k, 1, 5). Keys that `learns` marks take the record into their averages and their best lags."""
+    """The four matches (k, 1, 4). Keys that `learns` marks take the record into their averages and their best lags."""
     scale = math.sqrt(1 / cell.value.shape[1]) / column.spread * ~cell.is_missing
     # One more than there are records, so that each lag has been set before it is first used.
     lags = where(head.is_pinned, setup.capacity, head.written + 1).clamp(max=setup.context_size - LANES + 1)
@@ -29,7 +29,7 @@ def match(head: Fields, column: Fields, cell: Pending, setup: Setup, mask: Tenso
         max(_in_vectors(setup.context_size // 2 - LANES), 0),
     )
     if learns is not None:
-        head.set(learns, few_lag=_lag(found[..., 1]), dozens_lag=_lag(found[..., 2]))
+        head.set(learns, few_lag=_lag(found[..., 0]), dozens_lag=_lag(found[..., 1]))
     return where(found < BARRED / 2, found, UNRELATED).sqrt().double()
 
 
@@ -43,8 +43,8 @@ def search(
     capacity: int,
     periods: int,
 ) -> Tensor:
-    """The least mean square over the first `lags`: in the context for one record, a few and a few dozen, and anywhere
-    in the ring for the last two. The second and the third are tagged with their lags.
+    """The least mean square over the first `lags`: for a few records and a few dozen, in the context and then
+    anywhere in the ring. The first two are tagged with their lags.
     """
     ring, status, few, dozens, thousand = arrays
     few, dozens, thousand, index = (
@@ -62,7 +62,7 @@ def search(
     slow = dozens.lerp(capped, 1 / DOZENS).minimum(3 * quick)
     is_written = status >= Status.HELD
     in_ring, in_context = counts & is_written, counts & (status >= Status.ADMITTED)
-    found = [where(in_context, each, BARRED).amin(2) for each in (square, _tagged(quick), _tagged(slow))]
+    found = [where(in_context, each, BARRED).amin(2) for each in (_tagged(quick), _tagged(slow))]
     found += [where(in_ring, each, BARRED).amin(2) for each in (quick, slow)]
     if learns is not None:
         long = thousand.lerp(square[..., :periods].clamp(max=2 * UNRELATED), 1 / THOUSAND)

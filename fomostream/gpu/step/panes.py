@@ -6,13 +6,14 @@ import torch
 from torch import Tensor, where
 
 from fomostream.block.layout import HABIT_PANES, PANES, Summary
-from fomostream.evidence import LEVEL_BOUND, ONLY_HIGH, UNITLESS, Statistic, Trait
+from fomostream.evidence import BOUNDS, LEVEL_BOUND, ONLY_HIGH, ONLY_LOW, UNITLESS, Statistic, Trait
 from fomostream.gpu.step.fields import Fields, assign, constant, indices, pick, put
 from fomostream.signals.panes import (
     FAR,
     FIRST_SIZE,
     LAGGING_PANES,
     LEAST,
+    LEAST_BOUND,
     LEAST_OF_ALL,
     LEAST_REACH,
     LEAST_SHARE,
@@ -125,7 +126,8 @@ def set_scales(column: Fields, context_size: int, mask: Tensor) -> None:
 
     unit = where(_among(UNITLESS, n), 1, (column.spread - 1).float()[..., None] + 1)
     typical_width = (lowest(MOST, middle) - highest(LEAST, middle)).clamp(min=0)
-    floor, bulks, tails = LEAST_REACH * unit + LEAST_SHARE * typical_width + further, [], []
+    least = where(_among(BOUNDS, n), LEAST_BOUND, LEAST_REACH) * unit
+    floor, bulks, tails = least + LEAST_SHARE * typical_width + further, [], []
     has_left = (indices(2, n) * PANES < column.panes_left[..., None])[..., None, None]
     for side, (sign, extreme, kind, of_all) in enumerate(
         [(-1, lowest, LEAST, LEAST_OF_ALL), (1, highest, MOST, MOST_OF_ALL)]
@@ -136,12 +138,11 @@ def set_scales(column: Fields, context_size: int, mask: Tensor) -> None:
         left = where(has_left, column.left[:, :, :, side], -math.inf).flatten(2, 3)
         extremes = torch.cat([where(counts, sign * panes[..., of_all, :], -math.inf), left], 2)
         habit = (pick(extremes.topk(HABIT_PANES, 2).values, habit_rank) - sign * centre).clamp(min=0)
-        matters = ~_among([] if side else ONLY_HIGH, n)
+        matters = ~_among(ONLY_LOW if side else ONLY_HIGH, n)
         assign(column.per_bulk[:, :, side], matters / (bulk + 0.2 * typical + floor), mask)
         assign(column.per_tail[:, :, side], matters / (tail + floor), mask)
         assign(column.per_habit[:, :, side], matters / (habit + floor), mask)
 
-    least = LEAST_REACH * unit
     bulk_width, tail_width, overall = bulks[0] + bulks[1] + least, tails[0] + tails[1] + least, overall + least
     traits = {
         Trait.SPREAD: (bulk_width / unit).log() / 2,

@@ -68,8 +68,8 @@ class FleetPass(Pass):
         super().run(do, rules, model)
 
     def _is_worth_it(self, model: Model) -> bool:
-        # A table reads its key's counters on the host, before each pass.
-        if model.tick_work and self.measured and self.schema.counters:
+        # Tables and curves read their key's counters on the host, before each pass.
+        if model.tick_work and (self.measured or self.schema.inputs) and self.schema.counters:
             return False
         work = len(self.rows) * (RECORD_WORK + len(self.schema.numeric))
         least = (self._ticks + len(self.rows) / SENT_IN_A_TICK) * model.tick_work

@@ -13,7 +13,7 @@ from fomostream.signals.relations import RIDGE, WILD
 def relate(column: Fields, cell: Pending) -> None:
     """Fill in those statistics of each cell. A column that is far out does not drag the others along."""
     reach, deviation = _reach(column), cell.value - column.mean
-    others = _of_group(cell.value.clamp(column.low - reach, column.high + reach) - column.mean)
+    others = of_group(cell.value.clamp(column.low - reach, column.high + reach) - column.mean)
     error = deviation + (others * column.relation[..., : others.shape[2]]).sum(2)
     squares = (deviation * error * column.precision).mean(1, keepdim=True)
     cell.filters.relation_error, cell.filters.mahalanobis = error, squares.clamp(min=0).sqrt().expand_as(error)
@@ -22,7 +22,7 @@ def relate(column: Fields, cell: Pending) -> None:
 def learn_relations(column: Fields, cell: Pending, learned: Tensor, mask: Tensor) -> None:
     rate, reach = 1 / learned.clamp(max=MEMORY).double(), _reach(column)
     deviation = (cell.value - column.mean).clamp(-reach, reach)
-    products = _of_group(deviation) * ((1 - rate) * deviation).float()[..., None]
+    products = of_group(deviation) * ((1 - rate) * deviation).float()[..., None]
     covariance = column.covariance[..., : products.shape[2]]
     assign(covariance, covariance.lerp(products, rate.float()[..., None]), mask)
     column.set(mask, mean=column.mean + rate * deviation)
@@ -46,7 +46,7 @@ def _reach(column: Fields) -> Tensor:
     return WILD * (column.high - column.low + column.spread)
 
 
-def _of_group(values: Tensor) -> Tensor:
+def of_group(values: Tensor) -> Tensor:
     """For each column, the values of its group (k, d, size). Zeros fill up the last group."""
     count, values = values.shape[1], values.float()
     if count <= GROUP:

@@ -21,6 +21,13 @@ def median_of_3(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     return c.clamp(a.minimum(b), a.maximum(b))
 
 
+def median(values: Tensor) -> Tensor:
+    """Along the last dimension, of those that are not NaN."""
+    ordered, count = values.nan_to_num(math.inf).sort().values, (~values.isnan()).sum(-1, keepdim=True)
+    middle = (ordered.gather(-1, (count - 1).clamp(min=0) // 2) + ordered.gather(-1, count // 2)) / 2
+    return torch.where(count > 0, middle, math.nan)[..., 0]
+
+
 def divided(x: Tensor, number: float) -> Tensor:
     """Exactly. Given a plain number, CUDA multiplies by its inverse, and a quotient that is whole may fall short."""
     return x / torch.full_like(x, number, dtype=torch.float64)

@@ -14,15 +14,18 @@ from fomostream.gpu.step.fields import Fields, constant, pick
 from fomostream.gpu.step.gaps import is_overlong
 from fomostream.gpu.step.gating import weigh_cells
 from fomostream.gpu.step.matches import earlier, match
+from fomostream.gpu.step.noise import expect_noise
 from fomostream.gpu.step.relations import relate
-from fomostream.gpu.step.scalars import median_of_3, softplus
+from fomostream.gpu.step.scalars import divided, median_of_3, softplus
 from fomostream.gpu.step.setup import Pending, Setup
+from fomostream.schema.angles import TURN
 from fomostream.schema.cells import LARGEST
 from fomostream.stream.admission import UNFAMILIAR, UNUSUAL
 from fomostream.stream.exchange import Like
 from fomostream.stream.score import (
     _OWN_STATISTICS,
     _TABLE_STATISTICS,
+    _VALUE_STATISTICS,
     DISMISSED_P_VALUE,
     FAULT_P_VALUE,
     HIGHEST_FLOOR,
@@ -32,12 +35,14 @@ from fomostream.stream.score import (
     STEEPNESS,
 )
 
-_MATCHES = "context_match_1", "context_match_few", "context_match_dozens", "any_match_few", "any_match_dozens"
+_MATCHES = "context_match_few", "context_match_dozens", "any_match_few", "any_match_dozens"
 
 
-def score(head: Fields, column: Fields, row: Tensor, hint: Fields, setup: Setup, mask: Tensor) -> Pending:
+def score(
+    head: Fields, column: Fields, row: Tensor, given: Tensor | None, hint: Fields, setup: Setup, mask: Tensor
+) -> Pending:
     pending = Pending(clock=tick(head.clock, hint.stamp, setup.zone), cell=(cell := Pending()))
-    logit = read(head, column, row, setup, pending)
+    logit = read(head, column, row, given, setup, pending)
     sense(head, column, hint, setup, cell, mask)
     logit = logit + weigh(head, column, setup, pending) + head.bias
     by_time = STEEPNESS * softplus(logit - KNEE) if setup.rules.uses_order else 0
@@ -64,7 +69,7 @@ def score(head: Fields, column: Fields, row: Tensor, hint: Fields, setup: Setup,
     return pending
 
 
-def read(head: Fields, column: Fields, row: Tensor, setup: Setup, pending: Pending) -> Tensor:
+def read(head: Fields, column: Fields, row: Tensor, given: Tensor | None, setup: Setup, pending: Pending) -> Tensor:
     """Cells to numbers, each with its season. Return the log of how far the farthest is beyond REACH."""
     cell, number = pending.cell, pick(row, column.source)
     # A huge one is folded, with its sign in its last bit.
@@ -73,7 +78,14 @@ def read(head: Fields, column: Fields, row: Tensor, setup: Setup, pending: Pendi
     )
     rate, cell.counter = to_rate(column.counter, number, pending.clock.instant, head.clock.step)
     cell.measured = where(column.is_counter, rate, number)
-    raw, cell.is_missing = (cell.measured / 2 - column.origin / 2) / column.unit * 2, cell.measured.isnan()
+    if given is None:
+        turns = divided(cell.measured - column.origin, TURN).round()
+        cell.offset, cell.stretch = where(column.is_angle & (cell.measured.abs() <= TURN), TURN * turns, 0), 1
+    else:
+        # An input is expected to be NaN, so from here on it is as if missing.
+        cell.offset, cell.stretch = given.unbind(2)
+    number = (cell.measured - cell.offset) / cell.stretch
+    raw, cell.is_missing = (number / 2 - column.origin / 2) / column.unit * 2, number.isnan()
     cell.raw, cell.season = raw.clamp(-REACH, REACH), _season(head, column, setup)
 
     is_timed = head.has_clock & setup.rules.uses_order
@@ -92,9 +104,9 @@ def sense(
     """The cells' values to their statistics. Only `commit` gives `learns`, for the matches."""
     cell.filters = f = filters.opened(column.filters)
     relate(column, cell)
-    filters.follow(
-        column, cell, *(earlier(head, column, lag.clamp(min=1), setup) for lag in (head.few_lag, head.dozens_lag))
-    )
+    expect_noise(column, cell)
+    analogues = (earlier(head, column, lag.clamp(min=1), setup) for lag in (head.few_lag, head.dozens_lag))
+    filters.follow(column, cell, *filters.unwind(column, cell, *analogues))
     # Where rows have no order, the table layers find their neighbours.
     found = match(head, column, cell, setup, mask & ~head.table_leads, learns)
     for name, distance in zip(_MATCHES, found.unbind(2), strict=True):
@@ -107,17 +119,18 @@ def weigh(head: Fields, column: Fields, setup: Setup, pending: Pending) -> Tenso
     """Statistics to evidence, and that to the time layer's logit, less its bias."""
     cell = pending.cell
     expect(column, cell, ~head.table_leads)
-    counts = ~cell.is_missing & (column.panes > 0)
+    is_judged = column.panes > 0
+    counts = ~cell.is_missing & is_judged
     cell.evidence = where(counts[..., None, None], panes.place(column, cell.statistics), 0)
     logits = where(counts, weigh_cells(setup.weights, column, cell.evidence), 0)
     beyond = counts[..., None] & (panes.reach(column, column.per_habit, cell.statistics) >= UNFAMILIAR)
     if not setup.rules.uses_order:
         beyond &= _bits(_TABLE_STATISTICS, beyond)
-    cell.is_unfamiliar, pending.is_unfamiliar = (
-        (beyond & _bits(_OWN_STATISTICS, beyond)).any(2),
-        beyond.flatten(1).any(1, keepdim=True),
-    )
-    pooled = torch.stack([logits.amax(1), logits.mean(1), (logits.relu().square().sum(1) + 1e-6).sqrt()], 1)
+    cell.is_unfamiliar = (beyond & _bits(_OWN_STATISTICS, beyond)).any(2)
+    cell.is_far_out = (beyond & _bits(_VALUE_STATISTICS, beyond)).any(2)
+    pending.is_unfamiliar = beyond.flatten(1).any(1, keepdim=True)
+    mean = logits.sum(1) / is_judged.sum(1).clamp(min=1)
+    pooled = torch.stack([logits.amax(1), mean, (logits.relu().square().sum(1) + 1e-6).sqrt()], 1)
     return (head.pooling * pooled[:, None]).sum(2)
 
 

@@ -23,6 +23,7 @@ class Setup(NamedTuple):
     search: Callable[..., Tensor]  # `matches.search`, or its fused twin
     bridge: int  # the most slots of a calendar that one record can fill
     may_dismiss: bool  # whether any record is like a dismissed alarm
+    has_inputs: bool  # whether `given` goes up with the rows
 
 
 class Weights(NamedTuple):

@@ -19,6 +19,7 @@ from fomostream.gpu.step.setup import Setup, Weights
 from fomostream.gpu.step.tick import layouts, tell_counts, tick
 from fomostream.model.kernels.time_weights import TIME_WEIGHTS
 from fomostream.model.scorer import Model
+from fomostream.schema.schema import Schema
 from fomostream.stream.exchange import Like
 
 log = logging.getLogger(__name__)
@@ -30,12 +31,13 @@ BYTES_AT_ONCE = 2**28
 
 
 class Slab:
-    """For blocks like this one. It has the `wanted` slots, or as many as a slab may."""
+    """For blocks like this one, of the `schema`. It has the `wanted` slots, or as many as a slab may."""
 
-    def __init__(self, like: Block, wanted: int, zone: np.ndarray, model: Model) -> None:
+    def __init__(self, like: Block, wanted: int, schema: Schema, model: Model) -> None:
         self._device, (self._capacity, width) = model.torch_device, like.cells.shape
         self._context_size, self._bridge = int(like.head["context_size"]), 1
-        self.layouts = layouts(width, len(like.columns), self._capacity)
+        self._has_inputs = bool(schema.inputs)
+        self.layouts = layouts(width, len(like.columns), self._capacity, self._has_inputs)
         self._kind, self._up_kind, self._down_kind = self.layouts
         self._ticks: dict[Hashable, Callable[[], None]] = {}
         with open_device(self._device) as device:
@@ -48,7 +50,7 @@ class Slab:
                 needed = f"{size:,} more keys, which take {size * self._kind.itemsize / 1e6:,.0f} MB"
                 raise MemoryError(f"it has no room for {needed}") from error
             self._up, self._down = self._bytes(size, self._up_kind), self._bytes(size, self._down_kind)
-            self._zone, self._weights = device.upload(zone), _weights(model, self._device)
+            self._zone, self._weights = device.upload(schema.clock.zone), _weights(model, self._device)
 
     def write(self, slots: np.ndarray, blocks: Sequence[Block]) -> None:
         longest = longest_bridge(max(block.head["clock"]["step"] for block in blocks))
@@ -72,17 +74,21 @@ class Slab:
                 found = _download(memory)
             yield slots[part], found
 
-    def tick(self, slots: np.ndarray, rows: np.ndarray, hints: np.ndarray, rules: np.ndarray) -> np.ndarray:
+    def tick(
+        self, slots: np.ndarray, rows: np.ndarray, given: np.ndarray | None, hints: np.ndarray, rules: np.ndarray
+    ) -> np.ndarray:
         """Take a record into each of these slots. Return what comes down, for all the slots."""
         up, may_dismiss = np.zeros(self.size, self._up_kind), bool((hints["like"] == Like.NORMAL).any())
         up["row"][slots, 0], up["hint"][slots, 0], up["has_record"][slots] = rows, hints, True
+        if self._has_inputs:
+            up["given"][slots] = given
         setup = self.setup(rules, may_dismiss)
         with open_device(self._device) as device:
             if (variant := (rules.item(), self._bridge, may_dismiss)) not in self._ticks:
                 # Capturing runs it, which does no harm while no key has a record.
                 self._up.zero_()
-                given = self._blocks, Fields.over(self._up_kind, self._up), Fields.over(self._down_kind, self._down)
-                self._ticks[variant] = device.repeatable(lambda: tick(*given, setup))
+                fields = self._blocks, Fields.over(self._up_kind, self._up), Fields.over(self._down_kind, self._down)
+                self._ticks[variant] = device.repeatable(lambda: tick(*fields, setup))
             self._up.copy_(torch.from_numpy(up.view(np.uint8).reshape(self.size, -1)))
             self._ticks[variant]()
             down = _download(self._down)
@@ -102,7 +108,9 @@ class Slab:
     def setup(self, rules: np.ndarray, may_dismiss: bool) -> Setup:
         plain = SimpleNamespace(**dict(zip(rules.dtype.names or (), rules.item(), strict=True)))
         sizes = self._capacity, self._context_size
-        return Setup(plain, *sizes, self._zone, self._weights, self._search, self._bridge, may_dismiss)
+        return Setup(
+            plain, *sizes, self._zone, self._weights, self._search, self._bridge, may_dismiss, self._has_inputs
+        )
 
     def _bytes(self, count: int, kind: np.dtype) -> Tensor:
         return torch.zeros(count, kind.itemsize, dtype=torch.uint8, device=self._device)

@@ -25,10 +25,11 @@ COUNTS = np.dtype(
 )
 
 
-def layouts(width: int, columns: int, capacity: int) -> tuple[np.dtype, np.dtype, np.dtype]:
+def layouts(width: int, columns: int, capacity: int, has_inputs: bool) -> tuple[np.dtype, np.dtype, np.dtype]:
     """For each key: its block, what goes up for a tick, and what comes down."""
     block = [("head", HEAD, (1,)), ("columns", COLUMN, (columns,)), ("cells", "f8", (1, capacity, width))]
     up = [("row", "f8", (1, width)), ("hint", HINT, (1,)), ("has_record", "?", (1,))]
+    up += [("given", "f8", (columns, 2))] * has_inputs
     down = [
         ("outcome", OUTCOME, (1,)),
         ("reports", REPORT, (columns,)),
@@ -41,7 +42,7 @@ def layouts(width: int, columns: int, capacity: int) -> tuple[np.dtype, np.dtype
 def tick(block: Fields, up: Fields, down: Fields, setup: Setup) -> None:
     """Keys that have no record do not change. Those that `down.closes` marks need `closing.close` before their next."""
     head, column, rules, mask = block.head, block.columns, setup.rules, up.has_record
-    pending = score(head, column, up.row, up.hint, setup, mask)
+    pending = score(head, column, up.row, up.given if setup.has_inputs else None, up.hint, setup, mask)
     clock, has_warmed_up = pending.clock, head.records >= rules.warmup_records
     if rules.warmup_seconds > 0:
         has_warmed_up = where(
