@@ -142,6 +142,28 @@ def test_auto_loses_no_record_when_the_gpu_dies_in_mid_pass(monkeypatch, case, c
         np.testing.assert_array_equal(scores[4 * KEYS :], expected[4 * KEYS :])
 
 
+def test_what_inputs_expect_outlasts_a_gpu_that_dies_and_keys_without_them_have_their_own_slab(rng, monkeypatch):
+    frame = fleet(rng, KEYS, 400)[: KEYS * 304].drop(columns="work")
+    # These have as many numeric columns as the others, and none is an input.
+    frame["fan"], frame["load"] = frame["load"].where(is_plain := frame["key"] > "m1"), frame["load"].mask(is_plain)
+    past, rest = frame[: KEYS * 300], frame[KEYS * 300 :]
+    expected, streams = (warmed(past, each, inputs=("load",)) for each in (None, "cpu"))
+    assert [key.schema.inputs for key in streams.keys.values()] == [("load",), ("load",), (), ()]
+    streams.engine.model.device = "auto"
+    scores = joined(process(streams, rest[: 2 * KEYS]))
+    assert len({key.block.loans for key in streams.keys.values()} - {None}) == 2
+    break_at(monkeypatch, 1, "read")
+    assert_close(np.r_[scores, joined(process(streams, rest[2 * KEYS :]))], joined(process(expected, rest)))
+    assert not any(is_lent(streams))
+
+
+def test_auto_keeps_keys_with_inputs_and_counters_on_the_cpu(case):
+    past, rest, _ = case
+    (streams := warmed(past, "cpu", inputs=("load",))).engine.model.tick_work = 1
+    process(streams, rest[:KEYS])
+    assert not any(hasattr(key.block, "loans") for key in streams.keys.values())
+
+
 @pytest.mark.parametrize(
     ("error", "raised"), [(RuntimeError("gone"), InputError), (KeyboardInterrupt(), KeyboardInterrupt)]
 )
