@@ -139,7 +139,7 @@ def compared(results: dict[str, Measured]) -> pd.DataFrame:
 
 
 @click.command(help=__doc__)
-@click.option("--keys", default=100_000, show_default=True, help="The size of the fleet. Each key takes about 0.2 MB.")
+@click.option("--keys", default=100_000, show_default=True, help="The size of the fleet. Each key takes about 0.3 MB.")
 @click.option("--ticks", default=200, show_default=True, help="The records of each key that are timed.")
 def main(keys: int, ticks: int) -> None:
     show(
