@@ -70,7 +70,8 @@ def follow(column: Record, cell: Record, after_few: float, after_dozens: float) 
     f.newer_least, f.newer_most = min(f.newer_least, value), max(f.newer_most, value)
     f.floor, f.ceiling = min(f.older_least, f.newer_least), max(f.older_most, f.newer_most)
 
-    change, is_at_rest = abs(value - f.last), not column.low < value < column.high
+    # The ends of its range are in single precision.
+    change, is_at_rest = abs(value - f.last), not column.low < np.float32(value) < column.high
     f.stuck = 0.0 if change > 0 else min(f.stuck + STUCK_UNIT, MOST_STUCK if is_at_rest else LONGEST_STUCK)
     f.roughness_2 = ewma(f.roughness_2, change, 2.0)
     f.roughness_4 = quick = _fading(f.roughness_4, change, 4.0, 2 * f.roughness_2)

@@ -54,9 +54,11 @@ def _extremes(calendar: Record, slot: int, later: int, sign: int, room: np.ndarr
         if calendar.days[row] == day and day != slot // SLOTS and not math.isnan(calendar.means[row, at]):
             most = splat(sign * calendar.means[row, at])
             for start in range(at - LEEWAY, at + LEEWAY, LANES):
-                first = min(start % SLOTS, SLOTS - LANES)
-                far = fma(load(calendar.means, (row, first)), sign, load(calendar.spreads, (row, first)))
-                most = if_less(most, far, far, most)
+                # A vector that would pass midnight is the day's last and its first.
+                for part in range(1 + (start % SLOTS > SLOTS - LANES)):
+                    first = 0 if part else min(start % SLOTS, SLOTS - LANES)
+                    far = fma(load(calendar.means, (row, first)), sign, load(calendar.spreads, (row, first)))
+                    most = if_less(most, far, far, most)
             room[0, days], room[1, days] = largest(most), sign * calendar.means[row, at]
             days += 1
     return days

@@ -41,7 +41,8 @@ def columns(twins):
     return np.stack([key.block.columns for key in twins.keys])
 
 
-def test_nightly_jobs_that_are_loose_or_punctual_and_bursts_that_are_none(rng, device, seen):
+@pytest.mark.parametrize("earlier", [0, 5000], ids=["at two", "after midnight"])
+def test_nightly_jobs_that_are_loose_or_punctual_and_bursts_that_are_none(rng, device, seen, earlier):
     seconds, days = 1200.0 * np.arange(12 * 72 + 12), 13
     values = rng.normal(50, 1, (days, 72, 4))
     loose = np.r_[np.resize([4, 8, 6, 9, 5, 7], days - 1), 6]
@@ -50,7 +51,7 @@ def test_nightly_jobs_that_are_loose_or_punctual_and_bursts_that_are_none(rng, d
         values[day, 6:8, 2] += 40
         values[day, rng.integers(0, 9) :: 9, 3] += 40
     values[-1, 7, 2] = np.nan
-    frame = series(values.reshape(-1, 4, 1)[: len(seconds)], times(seconds))
+    frame = series(values.reshape(-1, 4, 1)[: len(seconds)], times(seconds - earlier))
     twins = Twins(device, frame[: -4 * 10])
     follow(twins, frame[-4 * 10 :])
     assert seen("cell.is_in_job").any(0).ravel().tolist() == [True, True, True, False]

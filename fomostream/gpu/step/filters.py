@@ -84,7 +84,7 @@ def follow(column: Fields, cell: Pending, after_few: Tensor, after_dozens: Tenso
     f.newer_most = where(turns, value, f.newer_most.maximum(value))
     f.floor, f.ceiling = f.older_least.minimum(f.newer_least), f.older_most.maximum(f.newer_most)
 
-    change, is_inside = (value - f.last).abs(), (column.low < value) & (value < column.high)
+    change, is_inside = (value - f.last).abs(), (column.low < value.float()) & (value.float() < column.high)
     f.stuck = where(change > 0, 0, (f.stuck + STUCK_UNIT).minimum(where(is_inside, LONGEST_STUCK, MOST_STUCK)))
     f.roughness_2 = ewma(f.roughness_2, change, 2)
     f.roughness_4 = _fading(f.roughness_4, change, 4, 2 * f.roughness_2)

@@ -50,8 +50,10 @@ def _extremes(calendar: Fields, slot: Tensor, sign: Tensor) -> tuple[Tensor, Ten
     means, spreads, places = calendar.means.flatten(2), calendar.spreads.flatten(2), rows + times[..., None]
     at = where(counts[:, :, None], sign[..., None, None] * gather(means, places.flatten(2)).view_as(places), math.nan)
 
-    # The kernels take slots a vector at a time, and no vector passes the end of its day.
-    firsts = ((times[..., None] + _steps(-LEEWAY, LEEWAY, LANES, slot)) % SLOTS).clamp(max=SLOTS - LANES)
+    # The kernels take slots a vector at a time. One that would pass midnight is the day's last and its first.
+    starts = (times[..., None] + _steps(-LEEWAY, LEEWAY, LANES, slot)) % SLOTS
+    latest = starts.amax(3, keepdim=True)
+    firsts = torch.cat([starts.clamp(max=SLOTS - LANES), latest * (latest <= SLOTS - LANES)], 3)
     vectors = (rows[..., None] + firsts[:, :, :, None]).flatten(2)
     means, spreads = (gather(each.unfold(2, LANES, 1), vectors).view(*at.shape, -1) for each in (means, spreads))
     return spreads.addcmul(means, sign[..., None, None, None]).nan_to_num(-math.inf).amax(4).maximum(at), at
