@@ -29,6 +29,8 @@ from fomostream.stream.batch import Batch
 
 # For each key: the records that fill a context, and those of a lap.
 FILLING, LAP = 6000, 4096
+# Past the warm-up, and several comparisons with peers.
+PEER_BEATS = 400
 # As many as a read of a file brings.
 BATCH_CELLS = 2**17
 
@@ -41,7 +43,7 @@ class Fleet:
         self.signal = sensors(min(2**24 // columns, 300_000) + 4 * LAP, columns, memory)
         routing = Routing("key" if keys > 1 else None, max_keys=keys)
         self.streams = Streams(Settings(**settings), routing, quiet=True)
-        self._values, self._places = self.signal.to_numpy(), np.random.default_rng(0).integers(10**6, size=keys)
+        self._values, self.places = self.signal.to_numpy(), np.random.default_rng(0).integers(10**6, size=keys)
 
     def microseconds(self, beats: int, together: int | None = None) -> float:
         """For each record of that many more from each key, of which `together` are in a batch."""
@@ -49,7 +51,7 @@ class Fleet:
         together = together or max(BATCH_CELLS // count // self.signal.shape[1], 256 // count, 1)
         for start in range(self.beat, stop, together):
             now = np.arange(start, min(start + together, stop))
-            rows = self._values[(now[:, None] + self._places).ravel() % len(self._values)]
+            rows = self._values[(now[:, None] + self.places).ravel() % len(self._values)]
             records = Records(("time", *self.signal), np.c_[EPOCH + now.repeat(count), rows].copy("C"), {})
             started = time.perf_counter()
             self.streams.process(Batch(records, self.keys * len(now) if count > 1 else None, {}))
@@ -105,6 +107,18 @@ def warmed(keys: int, memory: float) -> dict[str, float]:
     return figures | {"peak MB": peak_megabytes(os.getpid())}
 
 
+def with_peers(keys: int, memory: float, peers: bool) -> dict[str, float]:
+    """CPU seconds for three-column keys: their first records, and then as many with a fifth more keys that are new."""
+    preload_kernels(Settings())
+    fleet, figures = Fleet(keys + keys // 5, 3, memory, peers=peers), {}
+    everyone, places = fleet.keys, fleet.places
+    for name, count in ("first", keys), ("joined", len(everyone)):
+        fleet.keys, fleet.places, started = everyone[:count], places[:count], time.process_time()
+        fleet.microseconds(PEER_BEATS)
+        figures |= {f"{name} seconds": time.process_time() - started, f"{name} MB": peak_megabytes(os.getpid())}
+    return figures | {"open incidents": len(fleet.streams.pager.ledger.open)}
+
+
 def apart(measure: Callable[..., dict[str, float]], *arguments: Any, **settings: Any) -> dict[str, float]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(measure, *arguments, **settings).result()
@@ -115,6 +129,7 @@ PARTS: dict[str, Callable[[float], dict[Any, dict[str, float]]]] = {
     "context": lambda memory: {size: apart(steady, 1, 16, memory, context_size=size) for size in (100, 1000)},
     "keys": lambda memory: {count: apart(steady, count, 3, memory) for count in (1, 300)},
     "fleet": lambda memory: {100_000: apart(warmed, 100_000, memory)},
+    "peers": lambda memory: {name: apart(with_peers, 10_000, memory, name == "with") for name in ("without", "with")},
 }
 
 

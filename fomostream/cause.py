@@ -15,6 +15,11 @@ class Symptom(IntEnum):
     STUCK = auto()
     PATTERN = auto()
     SLIGHT = auto()
+    # With these, the value is the key's mean or its noise, and what is expected is its peers'.
+    ABOVE_PEERS = auto()
+    BELOW_PEERS = auto()
+    NOISIER_THAN_PEERS = auto()
+    STEADIER_THAN_PEERS = auto()
 
 
 class Measure(IntEnum):
@@ -47,5 +52,6 @@ class Cause(NamedTuple):
     def direction(self) -> int:
         """1 for up, -1 for down, and 0 for neither."""
         if self.symptom not in (Symptom.VALUE, Symptom.SLIGHT):
-            return {Symptom.HIGH: 1, Symptom.LOW: -1}.get(self.symptom, 0)
+            ways = {Symptom.HIGH: 1, Symptom.ABOVE_PEERS: 1, Symptom.LOW: -1, Symptom.BELOW_PEERS: -1}
+            return ways.get(self.symptom, 0)
         return (self.offset > 0) - (self.offset < 0)

@@ -14,6 +14,12 @@ class Kind(StrEnum):
 
     OUTLIER = "outlier"
     SILENT = "silent"
+    UNLIKE = "unlike its peers"
+
+    @property
+    def published(self) -> str:
+        """Users' programs and alert rules know two kinds. A column's direction tells the third apart."""
+        return (Kind.OUTLIER if self is Kind.UNLIKE else self).value
 
 
 class Resolution(StrEnum):

@@ -10,6 +10,9 @@ from fomostream.incident import Judgement, Line
 from fomostream.isolation import rejecting
 from fomostream.paging.outliers import Scored
 from fomostream.paging.pager import Pager
+from fomostream.peers.cuts import until, within
+from fomostream.peers.fleet import Peers
+from fomostream.peers.unlike import close_all
 from fomostream.schema.cells import Records, as_given, show
 from fomostream.schema.keys import key_columns
 from fomostream.schema.roles import Role, describe_roles
@@ -32,10 +35,13 @@ class Streams:
     ) -> None:
         """Unless `quiet`, it logs which columns are used."""
         self.settings, self.routing, self.quiet = settings, routing, quiet
+        if settings.peers and not routing.key:
+            raise InputError("peers needs key: the column that tells one machine from another")
         self.engine = Engine(settings)
         self.keys: dict[str, Key] = {}
         self.pager = Pager(settings)
         self.suspects = self.pager.rules
+        self.peers = Peers(self.engine, self.pager) if settings.peers else None
         # What a new key starts from. Rows with no key, under "", serve every key that has none of its own.
         self._known_good = {}
         if known_good:
@@ -56,18 +62,14 @@ class Streams:
             for row in np.flatnonzero(np.isnan(verdicts)).tolist():
                 seen = show(as_given(cells[row], records.labels))
                 results.rejected.setdefault(row, f"{self.routing.feedback_column} is {seen!r}, not 1, 0 or empty")
-        scored, start = Scored(records, self.pager.positions(size, batch.offsets), results), 0
-        unscored = groups = batch._replace(rejected=results.rejected).groups()
-        while start < size:
-            self._score(records, verdicts, unscored, results, with_reasons)
-            start, gone = self.pager.follow(scored, {key: groups[key] for key in groups if key in self.keys}, start)
-            for key in gone:
-                self.keys.pop(key, None)
-            # A forgotten key that comes back starts afresh, and one that was refused may now have room.
-            groups = {key: rows[rows >= start] for key, rows in groups.items() if rows[-1] >= start}
-            unscored = {key: groups[key] for key in sorted(groups.keys() - self.keys, key=lambda at: groups[at][0])}
-            for rows in unscored.values():
-                results.clear(rows)
+        scored = Scored(records, self.pager.positions(size, batch.offsets), results)
+        groups = batch._replace(rejected=results.rejected).groups()
+        if self.peers:
+            for start, stop in self.peers.stretches(scored, self.keys):
+                self._follow(until(scored, stop), verdicts, within(groups, start, stop), start, with_reasons)
+        elif size:
+            close_all(self.pager.ledger, int(scored.positions[0]))
+            self._follow(scored, verdicts, groups, 0, with_reasons)
         if results.rejected:
             withdraw(results, dict(results.rejected))
         results.lines.extend(self.pager.ledger.take_lines())
@@ -92,6 +94,28 @@ class Streams:
         for key in self.keys.values():
             self.engine.require_time(key, ended)
         return False
+
+    def _follow(
+        self, scored: Scored, verdicts: np.ndarray | None, groups: dict[str, np.ndarray], start: int, with_reasons: bool
+    ) -> None:
+        """Take the rows from `start` on through their keys and the pager."""
+        records, results, unscored, peers = scored.records, scored.results, groups, self.peers
+        while start < len(scored.positions):
+            self._score(records, verdicts, unscored, results, with_reasons)
+            known = {key: groups[key] for key in groups if key in self.keys}
+            if peers:
+                peers.excuse(results, unscored)
+            start, gone = self.pager.follow(scored, known, start)
+            if peers:
+                peers.window.add(scored, within(known, 0, start) if gone else known)
+                peers.forget(gone)
+            for key in gone:
+                self.keys.pop(key, None)
+            # A forgotten key that comes back starts afresh, and one that was refused may now have room.
+            groups = {key: rows[rows >= start] for key, rows in groups.items() if rows[-1] >= start}
+            unscored = {key: groups[key] for key in sorted(groups.keys() - self.keys, key=lambda at: groups[at][0])}
+            for rows in unscored.values():
+                results.clear(rows)
 
     def _score(
         self,
@@ -123,10 +147,13 @@ class Streams:
         incident = self.pager.judge(id, verdict)
         if incident and (key := self.keys.get(incident.key)):
             self.engine.judge(key, incident, verdict)
+            if self.peers:
+                self.peers.judge(incident, verdict)
 
     def _key(self, name: str) -> Key:
         if name not in self.keys:
-            self.keys[name] = self.engine.new_key(self._known_good.get(name) or self._known_good.get(""))
+            given = self._known_good.get(name) or self._known_good.get("")
+            self.keys[name] = self.peers.new_key(name) if self.peers and not given else self.engine.new_key(given)
         return self.keys[name]
 
     def _split(self, records: Records) -> tuple[Records, np.ndarray | None]:

@@ -23,6 +23,7 @@ ORDER = [
     "stream",
     "gpu.step",
     "paging",
+    "peers",
     "guarded",
     "keyed",
     "preload",

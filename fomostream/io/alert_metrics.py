@@ -44,7 +44,7 @@ def _labels(alert: Alert, key_column: str | None) -> dict[str, str]:
     column, way, unit = (cause.column, direction(cause), UNITS[cause.measure]) if cause else ("", "", "")
     return key_labels(key_column, incident.key) | {
         "id": incident.id,
-        "kind": incident.kind.value,
+        "kind": incident.kind.published,
         "key": label_text(incident.key),
         "group": incident.group,
         "column": label_text(column),

@@ -41,7 +41,7 @@ def _fields(line: Line, key_column: str | None) -> dict[str, Any]:
     return {
         "id": incident.id,
         "event": line.event,
-        "kind": incident.kind.value,
+        "kind": incident.kind.published,
         "key": None if key_column is None else key_parts(key_column, incident.key),
         "record": record,
         **({} if partition is None else {"partition": partition}),

@@ -10,6 +10,12 @@ from fastnumbers import try_float
 from fomostream.cause import Cause, Measure, Symptom
 from fomostream.schema.cells import show
 
+AGAINST_PEERS = {
+    Symptom.ABOVE_PEERS: "above its peers",
+    Symptom.BELOW_PEERS: "below its peers",
+    Symptom.NOISIER_THAN_PEERS: "noisier than its peers",
+    Symptom.STEADIER_THAN_PEERS: "steadier than its peers",
+}
 REMARKS = {
     Symptom.VALUE: "",
     Symptom.HIGH: ", high lately",
@@ -18,6 +24,7 @@ REMARKS = {
     Symptom.STUCK: ", stuck or too steady",
     Symptom.PATTERN: ", out of its usual pattern",
     Symptom.SLIGHT: ", a slight change",
+    **{symptom: f", {words}" for symptom, words in AGAINST_PEERS.items()},
 }
 UNITS = {Measure.CELL: "", Measure.GAIN_A_SECOND: "/s", Measure.GAIN_A_RECORD: "/record"}
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -35,7 +42,7 @@ def direction(cause: Cause) -> str:
     """In a word."""
     if not isinstance(cause.value, str) and math.isnan(cause.value):
         return "missing"
-    words = {Symptom.NOISY: "noisy", Symptom.STUCK: "stuck"}
+    words = {Symptom.NOISY: "noisy", Symptom.STUCK: "stuck", **AGAINST_PEERS}
     return words.get(cause.symptom) or {1: "up", -1: "down", 0: "unusual"}[cause.direction]
 
 

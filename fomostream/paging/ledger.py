@@ -28,6 +28,8 @@ class Ledger:
         """Make this the incident's present state, with no line."""
         place = incident.key, incident.kind
         if incident.resolution is None:
+            if place not in self.open:
+                self.strike(incident)
             self.open[place] = incident
             self.closed.pop(incident.id, None)
             return
@@ -36,8 +38,8 @@ class Ledger:
 
     def strike(self, incident: Incident) -> None:
         """It is not open."""
-        if (held := self.open.get(place := (incident.key, incident.kind))) and held.id == incident.id:
-            del self.open[place]
+        if held := self._open_as(incident):
+            del self.open[held.key, held.kind]
 
     def begin(self, incident: Incident, pace: Pace, row: int, record: int) -> None:
         self._paces[incident.id] = pace
@@ -99,8 +101,12 @@ class Ledger:
 
     def _held(self, incident: Incident) -> Incident | None:
         """Its present state."""
-        held = self.open.get((incident.key, incident.kind))
-        return held if held and held.id == incident.id else self.closed.get(incident.id)
+        return self._open_as(incident) or self.closed.get(incident.id)
+
+    def _open_as(self, incident: Incident) -> Incident | None:
+        """Its kind may have changed, since a new key's outliers can turn out to be how it differs from its peers."""
+        held = (self.open.get((incident.key, kind)) for kind in Kind)
+        return next((each for each in held if each and each.id == incident.id), None)
 
     def _group_of(self, incident: Incident) -> str:
         return held.group if (held := self._held(incident)) else ""

@@ -15,6 +15,7 @@ from fomostream.state.dialect import Dialect
 from fomostream.state.keys import dump_keys, load_keys, saved_size
 from fomostream.state.migrations import migrate
 from fomostream.state.pagers import dump_lines, dump_pager, load_lines, load_verdict, restore_pager
+from fomostream.state.peers import dump_peers, restore_peers
 from fomostream.stream.batch import Batch
 from fomostream.stream.engine import Engine
 from fomostream.stream.key import Key
@@ -69,6 +70,8 @@ def _restore(streams: Streams, saved: Saved, is_continued: bool) -> Dialect:
         streams.pager.silence.adopt(list(streams.keys))
     else:
         restore_pager(streams.pager, saved.header["pager"], saved.arrays["beats"])
+    if streams.peers and "peers" in saved.header:
+        restore_peers(streams.peers, saved.header["peers"], saved.arrays)
     return dialect
 
 
@@ -136,6 +139,9 @@ def _with_pager(streams: Streams, keys: dict[str, Key], dialect: Dialect | None)
     (header, arrays), (pager, beats) = dump_keys(keys, streams.engine), dump_pager(streams.pager)
     header |= {"settings": _binding(streams), "pager": pager, "dialect": vars(dialect or Dialect())}
     header["key_count"] = len(streams.keys)
+    if streams.peers:
+        header["peers"], own = dump_peers(streams.peers)
+        arrays |= own
     return header, {**arrays, "beats": beats}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from fomostream.incident import Incident, Kind, Line, Severity
 from fomostream.io.incident_lines import fields
+from fomostream.io.reasons import AGAINST_PEERS
 from fomostream.schema.cells import show
 
 Entry = dict[str, Any]
@@ -50,5 +51,7 @@ def _phrase(column: dict[str, Any]) -> str:
         "nothing" if cell is None else show(cell) + (column["unit"] or "")
         for cell in (column["value"], column["expected"])
     )
+    if column["direction"] in AGAINST_PEERS.values():
+        return f"{column['name']} was {column['direction']}: {value}, where they had {expected}"
     seen = "was missing" if column["value"] is None else f"{_VERBS.get(column['direction'], 'was')} {value}"
     return f"{column['name']} {seen}, where {expected} was expected"

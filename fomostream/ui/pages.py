@@ -162,6 +162,10 @@ def _effects(incident: Incident, settings: Settings) -> dict[Judgement, str]:
     """What each verdict does, in words."""
     if incident.kind is Kind.SILENT:
         return dict.fromkeys([Judgement.FAULT, Judgement.NORMAL], "Nothing is learned from a silence.")
+    if incident.kind is Kind.UNLIKE:
+        kept = "While it is open: the key may go on differing from its peers as it does now."
+        fault = "It stays open until the key is like its peers."
+        return {Judgement.FAULT: fault, Judgement.NORMAL: kept, Judgement.NEW_NORMAL: kept}
     quiet = "What is like it opens no more incidents for this key."
     is_adopted = incident.verdict is Judgement.NEW_NORMAL and incident.resolution is Resolution.NEW_NORMAL
     can_adopt = settings.adapt_after != NEVER and (is_adopted or not (incident.resolution or incident.verdict))

@@ -1,0 +1,1 @@
+"""Keys that are machines of one kind: a new one starts from the others, and none may differ from them."""
