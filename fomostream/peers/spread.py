@@ -19,7 +19,7 @@ TAIL, LEAST_DEVIATIONS = 5e-4, 5.0
 # However alike the others are, a level may be off by this many times their noise, or by this share of its size.
 LEAST_NOISES, LEAST_SHARE = 6.0, 1e-3
 # So it may by this many times what their deviations vary by from one comparison to the next.
-LEAST_WANDERS = np.array([[7.0], [0.0]])
+LEAST_WANDERS = np.array([[12.0], [0.0]])
 # Noise may be off by this factor, and counts as at least the second share of the others'.
 LEAST_FACTOR, QUIETEST = 1.75, 0.01
 

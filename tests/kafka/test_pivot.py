@@ -1,22 +1,28 @@
 import json
 import sys
 
+import pandas as pd
 import pytest
 
 from tests.kafka.helpers import piped, without_source
 from tests.pivot.helpers import FLAGS, historian, sparkplug
 
-SPARKPLUG = [*FLAGS, "--pivot", "metrics.name:metrics.value"]
+SPARKPLUG = [*FLAGS, "--pivot", "metrics.name:metrics.value", "--peers"]
 # With these, snapshots take many transactions, and come between the journal's entries.
 TINY_TRANSACTIONS = [sys.executable, "-m", "tests.kafka.halting_worker"]
 
 
 @pytest.mark.slow
 def test_each_record_comes_out_once_through_kills_that_leave_it_half_made(new_topic, rng, run, tmp_path):
-    topic, messages = new_topic(), sparkplug(historian(rng, 3000, slice(1490, 1520)))
+    # Six pumps. One has always had too much flow, and one joins just before a kill.
+    pairs = [historian(rng, 1000, slice(490, 520) if pair == "1" else slice(0)) for pair in "123"]
+    long = pd.concat(each.assign(pump=each.pump + pair) for each, pair in zip(pairs, "123", strict=True))
+    long = long[(long.pump != "b3") | (long.time >= long.time.min() + pd.Timedelta("2900min"))]
+    long = long.assign(value=long.value + 20 * ((long.pump == "a2") & (long.tag == "flow")))
+    topic, messages = new_topic(), sparkplug(long)
     # A late message, and a wild stamp.
     messages.insert(5000, messages[4000])
-    messages.insert(7000, {"pump": "a", "timestamp": 4_000_000_000_000, "metrics": [{"name": "heat", "value": 1}]})
+    messages.insert(7000, {"pump": "a1", "timestamp": 4_000_000_000_000, "metrics": [{"name": "heat", "value": 1}]})
     expected = piped(run, messages, *SPARKPLUG, "--state", tmp_path / "state", "--incidents", tmp_path / "incidents")
     # The first kill leaves only half-made records. The others come at rest, or in the middle of the work.
     cuts = [1, 1501, 3002, 6003, 7001, 9001, len(messages)]
@@ -32,7 +38,9 @@ def test_each_record_comes_out_once_through_kills_that_leave_it_half_made(new_to
     assert [message.key.decode() for message in topic.outputs] == [output["pump"] for output in outputs]
     assert all(messages[output["source_offset"]]["pump"] == output["pump"] for output in outputs)
     lines = [json.loads(line) for line in (tmp_path / "incidents").read_text().splitlines()]
-    assert lines
+    first = {(line["key"]["pump"], line["columns"][0]["direction"]) for line in lines if line["columns"]}
+    assert first >= {("a2", "above its peers"), ("b1", "up")}
+    assert {output["status"] for output in outputs if output["pump"] == "b3"} == {"scored"}
     assert [line | {"id": None} for line in topic.incidents()] == [
         line | {"id": None, "partition": 0} for line in lines
     ]
