@@ -110,7 +110,7 @@ def warmed(keys: int, memory: float) -> dict[str, float]:
 def with_peers(keys: int, memory: float, peers: bool) -> dict[str, float]:
     """CPU seconds for three-column keys: their first records, and then as many with a fifth more keys that are new."""
     preload_kernels(Settings())
-    fleet, figures = Fleet(keys + keys // 5, 3, memory, peers=peers), {}
+    fleet, figures = Fleet(keys + keys // 5, 3, memory, peers=peers), dict[str, float]()
     everyone, places = fleet.keys, fleet.places
     for name, count in ("first", keys), ("joined", len(everyone)):
         fleet.keys, fleet.places, started = everyone[:count], places[:count], time.process_time()

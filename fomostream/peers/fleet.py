@@ -135,8 +135,9 @@ class Peers:
                 allowed = self.allowed[name] = np.where(np.isnan(allowed), past[index].mean(axis=0), allowed)
                 # Anywhere between its peers and that is well.
                 distances[index] -= past[index].clip(np.fmin(allowed, 0), np.fmax(allowed, 0)) / limit
-        for index, (name, is_off) in enumerate(zip(names, is_unlike(distances).any(axis=(1, 2)), strict=True)):
-            if is_off or self._is_open(name, Kind.UNLIKE):
+        off = set(np.nonzero(is_unlike(distances))[0].tolist())
+        for index, name in enumerate(names):
+            if index in off or self._is_open(name, Kind.UNLIKE):
                 own, expected = values[index], np.array([now.means[index] - found[index, LEVEL], noise])
                 finding = Finding(distances[index], own, expected, history[index, 0, :, 0], now.last[index])
                 if follow(name, finding, schema, self.pager, row, record) and name in self.borrowers:

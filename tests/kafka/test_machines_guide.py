@@ -17,6 +17,7 @@ def test_the_guide_s_commands_lead_from_an_empty_folder_to_its_two_incidents(bro
     export, backtest, produce, watch, ask = re.findall(r"(?s)```sh\n(.*?)```", GUIDE.read_text())
     port, path = free_port(), f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     given = {"PATH": path, "FOMOSTREAM_BOOTSTRAP_SERVERS": broker.servers, "FOMOSTREAM_METRICS_PORT": str(port)}
+    given["FOMOSTREAM_API_TOKEN"] = "so-that-the-page-offers-verdicts"
     options = {"shell": True, "cwd": tmp_path, "env": os.environ | given, "text": True}
 
     def has_both(text):
@@ -28,6 +29,7 @@ def test_the_guide_s_commands_lead_from_an_empty_folder_to_its_two_incidents(bro
     subprocess.check_call(produce, timeout=120, **options)
     with subprocess.Popen(f"exec {watch}", **options) as worker:
         try:
+            wait_for(lambda: get(port, "/readyz")[0] == 200)
             wait_for(lambda: has_both(subprocess.check_output(ask, timeout=60, **options)))
             assert "bearing was above its peers" in get(port, "/ui")[1]
             (id,) = re.findall(r'id="([^"]+)"', re.search("(?m)^.*above its peers.*$", get(port, "/metrics")[1])[0])

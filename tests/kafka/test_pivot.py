@@ -29,7 +29,7 @@ def test_each_record_comes_out_once_through_kills_that_leave_it_half_made(new_to
     for turn, (start, stop) in enumerate(zip([0, *cuts], cuts, strict=False)):
         worker = topic.worker(*SPARKPLUG, **{"command": TINY_TRANSACTIONS} if turn in (2, 3) else {}).ready()
         topic.produce(messages[start:stop])
-        topic.read(start // 2 + 50 if turn % 2 else max(stop // 2 - 5, 0), linger=2 * (not turn))
+        topic.read(start // 2 + 50 if turn % 2 else max(stop // 2 - 15, 0), linger=2 * (not turn))
         if stop < len(messages):
             worker.kill()
     outputs = topic.read(len(expected), linger=3)
