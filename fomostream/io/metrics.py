@@ -66,7 +66,7 @@ class TallyCollector(Collector):
     def _incidents(self) -> Iterator[Metric]:
         opened = CounterMetricFamily("fomostream_incidents", "Incidents opened.", labels=["kind"])
         for kind, count in self.tally.incidents.items():
-            opened.add_metric([kind.value], count)
+            opened.add_metric([kind], count)
         yield opened
         yield from alert_metrics(self.tally.alerts, self.tally.verdict_arguments, self.tally.key_column)
 

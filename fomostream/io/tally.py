@@ -40,7 +40,7 @@ class Tally:
     outliers: int = 0
     regime_changes: int = 0
     # Those that have opened.
-    incidents: dict[Kind, int] = field(default_factory=lambda: dict.fromkeys(Kind, 0))
+    incidents: dict[str, int] = field(default_factory=lambda: {kind.published: 0 for kind in Kind})
     alerts: Alerts = field(default_factory=Alerts)
     bands: Bands = field(default_factory=Bands)
     # The run's --key, which names a key's own labels.
@@ -76,7 +76,7 @@ class Tally:
         self.outliers += int(results.flags.sum())
         self.regime_changes += len(results.promotions)
         for line in results.lines:
-            self.incidents[line.incident.kind] += line.event == "opened"
+            self.incidents[line.incident.kind.published] += line.event == "opened"
         if self.ready:
             self.alerts.note(results.lines)
             self.bands.note(batch, results)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fomostream.errors import InputError
-from fomostream.incident import Incident, Line, Severity
+from fomostream.incident import Incident, Kind, Line, Severity
 from fomostream.io.incident_lines import Deliver, rfc_3339
 from fomostream.io.pipe import Pipe
 from fomostream.io.protocols import Source
@@ -112,8 +112,11 @@ class Backtest:
             self.deliver(batch, results)
         if self.faults is not None:
             self.faults.take(batch, results)
+        # No sensitivity changes which keys are unlike their peers.
+        unlike = [line for line in results.lines if line.incident.kind is Kind.UNLIKE]
         for trial in self.trials:
-            trial.take(results.lines if trial.pager is self.streams.pager else trial.pager.follow_all(batch, results))
+            is_own = trial.pager is self.streams.pager
+            trial.take(results.lines if is_own else trial.pager.follow_all(batch, results) + unlike)
 
 
 def _delay(records: list[float], seconds: list[float]) -> str:

@@ -71,7 +71,7 @@ class Faults:
                 for each in faults
                 if each.first <= last and incident.first_record <= each.last + AFTERMATH * spacing
             ]
-            false += not met and incident.kind is Kind.OUTLIER
+            false += not met and incident.kind is not Kind.SILENT
             for fault in met:
                 late.setdefault(
                     fault.first, (max(record - fault.first, 0) / spacing, max(incident.end - fault.start, 0))
