@@ -14,6 +14,8 @@ from pretrain.recipe import Training
 
 # Normal records for each faulty one, in the streams that the time layer is trained for.
 ODDS = 100
+# The excess can stake a logit on one statistic, so its weights are held together this many times as hard.
+EXCESS_EVENNESS = 10
 
 
 class Objective(Protocol):
@@ -59,7 +61,7 @@ class Streams:
         level = softplus(-faulty).mean() + (ODDS * softplus(normal) @ shares).log1p().mean()
         pooling = gates.pooling / logits.new_tensor(EVEN_POOLING)
         uneven = gates.cells.log().square().mean() + pooling.log().square().mean() / 2 + model.time.direct.var()
-        uneven = uneven + model.time.excess.var()
+        uneven = uneven + EXCESS_EVENNESS * model.time.excess.var()
         return torch.lerp(level, ranking, training.ranking) + training.evenness * uneven
 
     def auroc(self, model: RouterPFN, batch: StreamBatch) -> float:

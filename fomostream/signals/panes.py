@@ -37,8 +37,9 @@ LAGGING_PANES = 4
 ADOPTED_PANES = 6 + LAGGING_PANES
 # The least reach, in spreads of the column, and as a share of the statistic's range in a typical pane.
 LEAST_REACH, LEAST_SHARE = 0.06, 0.05
-# That of a floor or a ceiling. One that does move has had few occasions to, so it gets this many deviations more.
-LEAST_BOUND, BOUND_ROOM = 0.003, 2.0
+# That of a floor or a ceiling. It has had few occasions to move, so it gets its own deviation more, and the second
+# too until the context has outgrown the third.
+LEAST_BOUND, YOUNG_BOUND, YOUNG_ROWS = 0.003, 0.03, 1000.0
 # A column's spread is at least this share of its range, or a rare flag would be a million deviations out.
 RANGE_SHARE = 0.08
 LEAST_SPREAD = 1e-5
@@ -48,7 +49,7 @@ _SQUARES, _SPARE = len(Summary) + np.arange(2)
 _LEVEL = Statistic.LEVEL.value
 _COUNTS = np.array([[each not in barred for each in Statistic] for barred in (ONLY_HIGH, ONLY_LOW)], np.float32)
 _LEAST = np.array([LEAST_BOUND if each in BOUNDS else LEAST_REACH for each in Statistic], np.float32)
-_ROOM = np.array([BOUND_ROOM * (each in BOUNDS) for each in Statistic], np.float32)
+_IS_BOUND = np.array([each in BOUNDS for each in Statistic], np.float32)
 _HAS_UNIT = np.array([each not in UNITLESS for each in Statistic], np.float32)
 _LEVEL_BOUND = np.array([each in LEVEL_BOUND for each in Statistic], np.float32)
 
@@ -175,7 +176,13 @@ def set_scales(column: Record, ordered: np.ndarray, columns: int, context_size: 
     unit = fma(load32(_HAS_UNIT, (0,)), column.spread - 1, 1)
     typical_width = maximum(load32(ordered, (MOST, middle, 0)) - load32(ordered, (LEAST, last - middle, 0)), 0)
     least = load32(_LEAST, (0,)) * unit
-    floor = least + LEAST_SHARE * typical_width + further + load32(_ROOM, (0,)) * sqrt(between + within)
+    young = YOUNG_BOUND * min(YOUNG_ROWS / rows, 1.0) ** 2
+    floor = (
+        least
+        + LEAST_SHARE * typical_width
+        + further
+        + load32(_IS_BOUND, (0,)) * (sqrt(between + within) + young * column.spread)
+    )
     deviation = sqrt(load32(ordered, (_SQUARES, middle, 0)))
     bulk_width = tail_width = skew = splat32(0)
     retired = HABIT_PANES * min(-(-column.panes_left // PANES), 2)
