@@ -1,5 +1,7 @@
 """What an on-call engineer would get: two seeded weeks of six simulated services, with a few outages."""
 
+from collections.abc import Iterator
+
 import click
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from scipy.signal import lfilter
 from benchmarks.options import show
 from fomostream.frames import to_batch
 from fomostream.incident import Severity
+from fomostream.io.plan_file import read_plans
 from fomostream.keyed import Streams
 from fomostream.settings import Routing, Settings
 
@@ -24,6 +27,13 @@ OUTAGES = (
     {"cpu": 2.5, "latency": 4},
     {"requests": 3, "cpu": 2, "errors": 50},
 )
+# A service is deployed this often on a working day, and each deploy takes this many minutes.
+DEPLOYS_A_DAY, ROLLOUT = 2, 5
+# So many of them multiply one of these metrics for good, by up to this factor either way.
+CHANGING_SHARE, CHANGED, MOST_CHANGE = 0.25, ("latency", "cpu", "heap"), 1.6
+# The second Wednesday that is judged has this share of its load.
+HOLIDAY, HOLIDAY_LOAD = HISTORY + 8, 0.4
+MONDAY = pd.Timestamp("2025-02-03")
 
 
 def service(rng: Generator) -> pd.DataFrame:
@@ -48,21 +58,44 @@ def service(rng: Generator) -> pd.DataFrame:
     )
 
 
-def fortnight(seed: int, history: int) -> dict[str, float]:
+def deploy(rng: Generator, frame: pd.DataFrame, outage: range) -> Iterator[int]:
+    """The minute at which each begins. It is slow and busy while it rolls out. None is the outage's cause."""
+    for day in (day for day in range(HISTORY, HISTORY + JUDGED) if day % 7 < 5 and day != HOLIDAY):
+        for start in day * DAY + rng.integers(9 * 60, 18 * 60, DEPLOYS_A_DAY):
+            if start not in range(outage.start - 15, outage.stop):
+                frame.loc[start : start + ROLLOUT - 1, ["latency", "cpu"]] *= 2
+                if rng.random() < CHANGING_SHARE:
+                    frame.loc[start:, rng.choice(CHANGED)] *= MOST_CHANGE ** rng.uniform(-1, 1)
+                yield start
+
+
+def fortnight(seed: int, history: int, with_events: bool = False, is_planned: bool = False) -> dict[str, float]:
+    """The events are deploys and a holiday."""
     rng, frames, outages = np.random.default_rng(seed), [], {}
+    events, holiday = np.random.default_rng([seed, 1]), str((MONDAY + pd.Timedelta(days=HOLIDAY)).date())
+    windows = [{"start": holiday, "end": "", "kind": "holiday", "service": ""}]
     for index in range(SERVICES):
         frame, name = service(rng), f"service-{index}"
         if index < len(OUTAGES):
             start = (HISTORY + rng.integers(3, JUDGED)) * DAY + rng.integers(9 * 60, 18 * 60)
+            # A planned holiday would hide it.
+            start += DAY * (with_events and start // DAY == HOLIDAY)
             outages[name] = span = range(start, start + rng.integers(15, 90))
             for metric, factor in OUTAGES[index].items():
                 # Errors are mostly none, which no factor would change.
                 usual = frame[metric].mean() if metric == "errors" else frame.loc[span, metric]
                 frame.loc[span, metric] = usual * factor
-        frames.append(frame.assign(service=name, time=pd.Timestamp("2025-02-03") + pd.to_timedelta(MINUTES, "min")))
+        if with_events:
+            frame.loc[MINUTES // DAY == HOLIDAY, ["requests", "cpu"]] *= HOLIDAY_LOAD
+            for minute in deploy(events, frame, outages.get(name, range(0))):
+                begins, ends = (str(MONDAY + pd.Timedelta(minutes=at)) for at in (minute, minute + ROLLOUT))
+                windows.append({"start": begins, "end": ends, "kind": "deploy", "service": name})
+        frames.append(frame.assign(service=name, time=MONDAY + pd.to_timedelta(MINUTES, "min")))
     first = (HISTORY - history) * DAY
     fleet = pd.concat([frame[first:] for frame in frames]).sort_values("time", kind="stable")
     streams = Streams(Settings(updates=True), Routing("service"), quiet=True)
+    if is_planned:
+        streams.plans = read_plans(list(windows[0]), (("", each) for each in windows), "service", Settings(), "plans")
     lines = streams.process(to_batch(fleet, "service"), with_reasons=False).lines
     # The minute at which each incident was first critical, and that at which it opened.
     critical = {each.id: (each.key, at) for at, each, _ in reversed(lines) if each.severity is Severity.CRITICAL}
@@ -79,6 +112,7 @@ def fortnight(seed: int, history: int) -> dict[str, float]:
 
     return {
         "outages": len(outages),
+        "critical": sum(delay < np.inf for delay in delays),
         "critical in 5 minutes": sum(delay < 5 for delay in delays),
         "false critical a week": false_a_week(pages),
         "false incidents a week": false_a_week(tickets),
@@ -90,6 +124,9 @@ def fortnight(seed: int, history: int) -> dict[str, float]:
 def main(seeds: int) -> None:
     for history in (HISTORY, 0):
         show(f"After {history} days of history", pd.DataFrame([fortnight(seed, history) for seed in range(seeds)]))
+    for name, is_planned in ("not planned", False), ("planned", True):
+        rows = [fortnight(seed, HISTORY, True, is_planned) for seed in range(seeds)]
+        show(f"With deploys and a holiday, {name}", pd.DataFrame(rows))
 
 
 if __name__ == "__main__":

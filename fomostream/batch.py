@@ -1,9 +1,11 @@
 """The Python face for a whole frame."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import narwhals as nw
@@ -12,17 +14,19 @@ import pandas as pd
 from tqdm import tqdm
 
 from fomostream.errors import InputError
-from fomostream.frames import as_frame, names_of, to_batch
+from fomostream.frames import as_frame, flat_rows, names_of, to_batch
 from fomostream.incident import Line
 from fomostream.io.fields import added_columns, band_fields, free_prefix
 from fomostream.io.incident_lines import fields
 from fomostream.io.names import NameCheck
+from fomostream.io.plan_file import PlanFile, read_plans
 from fomostream.keyed import Streams
 from fomostream.pivot.frames import as_library_of, pivoted
 from fomostream.pivot.readings import has_tags
 from fomostream.schema.cells import show
 from fomostream.schema.keys import key_columns
 from fomostream.settings import Routing, Settings, read_span
+from fomostream.stream.plans import Plans
 from fomostream.stream.results import Results
 
 Key = str | Sequence[str] | None
@@ -57,6 +61,7 @@ def score(frame: Any, key: Key = None, **options: Any) -> Any:
     options
         Those of `fomostream run` that shape scores, such as `time="ts"`, `warmup="2h"` or `alpha=0.001`. A `context`
         is a frame of known-good records. `bands=["heat"]` adds heat_expected, heat_low and heat_high.
+        `planned` is the path of a CSV of maintenance and changes, or a frame with its columns.
         With `pivot="tag:value"` and `step="10m"` each row is one reading, and the frame that comes back has a row for
         each key and step.
 
@@ -160,12 +165,23 @@ def _streams(key: Key, options: dict[str, Any]) -> Streams:
     steering = {name: options.pop(name) for name in options.keys() & Routing.__dataclass_fields__.keys() - {"labels"}}
     columns = key if isinstance(key, list | tuple) else [] if key is None else [key]
     routing = Routing(",".join(map(str, columns)) if columns else None, **steering)
-    context, settings = _framed(options.pop("context", None)), _settings(options)
+    context, planned = _framed(options.pop("context", None)), options.pop("planned", None)
+    settings = _settings(options | {"planned": planned is not None})
     if context is not None and routing.pivot:
         names = to_batch(as_frame(context, routing.key)[:MOST_ROWS], None).records.names
         own = routing if set(key_columns(routing.key, names)) <= set(names) else replace(routing, key=None)
         context = _records(context, own, settings) if has_tags(names, routing) else context
-    return Streams(settings, routing, None if context is None else to_batch(context, routing.key), quiet=True)
+    streams = Streams(settings, routing, None if context is None else to_batch(context, routing.key), quiet=True)
+    streams.plans = _plans(planned, routing.key, settings)
+    return streams
+
+
+def _plans(given: Any, key: str | None, settings: Settings) -> Plans:
+    if given is None or isinstance(given, str | os.PathLike):
+        return PlanFile(None if given is None else Path(given), key, settings).plans
+    frame = as_frame(given)
+    rows = enumerate(flat_rows(frame, frame.columns))
+    return read_plans(frame.columns, ((f"row {index}", row) for index, row in rows), key, settings, "planned")
 
 
 def _records(frame: Any, routing: Routing, settings: Settings) -> Any:

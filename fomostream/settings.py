@@ -67,6 +67,8 @@ class Settings:
     updates: bool = False
     inputs: tuple[str, ...] = ()
     peers: bool = False
+    # Whether there are plans. They may change while a stream runs, so they come with its batches.
+    planned: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
@@ -93,6 +95,8 @@ class Settings:
                 read(text)
         if self.time == NONE and self.durations:
             raise InputError(f"{self.durations[0]} is a duration, which needs a time column, but time is none")
+        if self.time == NONE and self.planned:
+            raise InputError("planned needs a time column, but time is none")
         try:
             if self.timezone is not None:
                 ZoneInfo(self.timezone)

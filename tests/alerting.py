@@ -44,6 +44,30 @@ def worker(folder, *options, key="pump"):
 
 
 @contextmanager
+def history_of(folder, frame):
+    """The address of a Prometheus that holds it. `time` is in seconds, each other column but `service` is a metric."""
+    require("prometheus", "promtool")
+    folder.mkdir(exist_ok=True)
+    samples = (
+        f'{name}{{service="{service}",job="shop"}} {value:.4f} {second}\n'
+        for name in frame.columns.drop(["time", "service"])
+        for service, own in frame.groupby("service")
+        for value, second in zip(own[name], own.time, strict=True)
+    )
+    (folder / "history").write_text("".join(samples) + "# EOF\n")
+    (folder / "prometheus.yml").write_text("{}")
+    loading = "promtool tsdb create-blocks-from openmetrics --max-block-duration=200h history data"
+    subprocess.run(loading.split(), cwd=folder, check=True, capture_output=True)
+    command = ["prometheus", f"--web.listen-address=127.0.0.1:{(port := free_port())}", "--storage.tsdb.path=data"]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(lambda: get(port, "/-/ready")[0] == 200)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+@contextmanager
 def alerting(folder, *ports, rules=RULES, silences=(), group_wait="1s"):
     """For the workers on these ports: a way to query Prometheus, and what has been `Sent`. A silence is a matcher."""
     require("prometheus", "prometheus-alertmanager", "amtool")

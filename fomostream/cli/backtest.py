@@ -27,7 +27,9 @@ def backtest(file: str | None, page: Path, **options: Any) -> None:
         raise click.UsageError("give FILE, or --prometheus and --query")
     settle_input(file := file or "-", options)
     shared.refuse_to_overwrite(file, page, options["incidents"])
+    shared.refuse_to_overwrite(options["planned"], page, options["incidents"])
     streams = shared.streams_of(options, shared.settings_of(options))()
+    planned = shared.planned_of(options, streams.settings)
 
     from fomostream.io.incident_lines import incident_file
     from fomostream.io.prometheus_source import show_queries
@@ -37,7 +39,7 @@ def backtest(file: str | None, page: Path, **options: Any) -> None:
     with tempfile.TemporaryDirectory() as folder, incident_file(options["incidents"], options["key"]) as deliver:
         trial = Backtest(streams, deliver)
         with source_of(file, options, follow=False) as source:
-            survey = trial.run(source, Path(folder, "scored"))
+            survey = trial.run(source, Path(folder, "scored"), planned)
         log.info(trial.tally.summary())
         table = trial.table(survey)
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fomostream.io.csv_layout import CsvOptions
     from fomostream.io.http import Endpoint
     from fomostream.io.kafka.cluster import Cluster
+    from fomostream.io.plan_file import PlanFile
     from fomostream.keyed import Streams
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -79,6 +80,7 @@ shaping = _together(
     option("--inputs", metavar="A,B", callback=names, help="Columns that explain the others, and are never blamed."),
     option("--feedback-column", metavar="COLUMN", help="Verdicts to learn from: 1 outlier, 0 normal, or empty."),
     option("--context", type=FILE, help="Known-good records to start from, in place of a warm-up."),
+    option("--planned", type=FILE, help="A CSV of maintenance and changes: start, end, kind and any key columns."),
 )
 scoring = _together(
     shaping,
@@ -146,7 +148,14 @@ def api_token() -> str:
 
 
 def settings_of(options: dict[str, Any]) -> Settings:
-    return Settings(**{name: value for name, value in options.items() if name in Settings.__dataclass_fields__})
+    given = {name: value for name, value in options.items() if name in Settings.__dataclass_fields__}
+    return Settings(**given | {"planned": bool(options.get("planned"))})
+
+
+def planned_of(options: dict[str, Any], settings: Settings) -> "PlanFile":
+    from fomostream.io.plan_file import PlanFile
+
+    return PlanFile(options["planned"], options["key"], settings)
 
 
 def routing_of(options: dict[str, Any]) -> Routing:

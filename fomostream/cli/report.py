@@ -31,7 +31,7 @@ def report(scored_file: Path, page: Path, key: str | None, **options: Any) -> No
     with unpacked(scored_file) as text:
         column, only = choose_key(text, key)
         streams = shared.streams_of(options | {"key": column, "max_keys": sys.maxsize}, settings)()
-        streams.quiet = True
+        streams.quiet, streams.plans = True, shared.planned_of(options | {"key": column}, settings).plans
         survey = Survey(text, settings, column, only, streams)
         write_report(page, scored_file.name, [Section("", survey, ESTIMATED * survey.is_estimated)])
     if survey.is_estimated:

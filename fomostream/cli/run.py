@@ -56,10 +56,11 @@ def run(file: str, **options: Any) -> None:
         raise click.UsageError(f"--time {KAFKA_TIME} needs --topic")
     shared.refuse_to_overwrite(file, options["incidents"], options["output"])
     shared.refuse_to_overwrite(options["context"], options["incidents"], options["output"])
+    shared.refuse_to_overwrite(options["planned"], options["incidents"], options["output"])
     if options["output"] and options["incidents"] and options["output"].resolve() == options["incidents"].resolve():
         raise click.UsageError("--output and --incidents must be different files")
     settings = shared.settings_of(options)
-    new_streams = shared.streams_of(options, settings)
+    new_streams, planned = shared.streams_of(options, settings), shared.planned_of(options, settings)
 
     from fomostream.io.incident_lines import incident_file
     from fomostream.io.tally import Tally
@@ -71,7 +72,7 @@ def run(file: str, **options: Any) -> None:
         if options["topic"]:
             from fomostream.io.kafka.worker import Worker
 
-            Worker(shared.cluster_of(options), new_streams, tally, deliver, viewer).run()
+            Worker(shared.cluster_of(options), new_streams, tally, deliver, viewer, planned).run()
         else:
             from fomostream.io.pipe import Pipe
             from fomostream.io.sink import open_sink
@@ -81,7 +82,7 @@ def run(file: str, **options: Any) -> None:
             streams = state.streams if state else new_streams()
             sink = stack.enter_context(open_sink(options["output"], resumed=bool(streams.keys)))
             source = stack.enter_context(source_of(file, options, follow=True))
-            Pipe(streams, tally, state, deliver, viewer).run(source, sink)
+            Pipe(streams, tally, state, deliver, viewer, planned).run(source, sink)
     log.info(tally.summary())
 
 

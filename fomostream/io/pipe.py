@@ -15,6 +15,7 @@ from fomostream.io.handover import Handover
 from fomostream.io.incident_lines import Deliver
 from fomostream.io.json_format import JsonFormat
 from fomostream.io.names import NameCheck
+from fomostream.io.plan_file import PlanFile
 from fomostream.io.protocols import Format, Sink, Source
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.tally import Tally
@@ -34,11 +35,17 @@ class Pipe:
     """One run over a file, a pipe or Prometheus."""
 
     def __init__(
-        self, streams: Streams, tally: Tally, state: StateFolder | None, deliver: Deliver, viewer: Viewer | None = None
+        self,
+        streams: Streams,
+        tally: Tally,
+        state: StateFolder | None,
+        deliver: Deliver,
+        viewer: Viewer | None = None,
+        planned: PlanFile | None = None,
     ) -> None:
         self.streams, self.tally, self.state, self.deliver = streams, tally, state, deliver
         self.names, self.viewer, self._handover = NameCheck(streams), viewer or Viewer(), Handover()
-        self._begun = self._undelivered = False
+        self.planned, self._begun, self._undelivered = planned or PlanFile(), False, False
 
     def run(self, source: Source, sink: Sink) -> None:
         self.tally.ready = source.is_current
@@ -75,8 +82,10 @@ class Pipe:
                 self.tally.ready, self.tally.connected = source.is_current, source.connected
                 if takes_verdicts:
                     self._take_verdicts()
+                plans = self.planned.current()
                 if item:
-                    self._take(*item, sink, dialect)
+                    form, parsed = item
+                    self._take(form, parsed._replace(batch=parsed.batch._replace(plans=plans)), sink, dialect)
                     bar.set_description_str(self._stage(), refresh=False)
                 bar.total = source.total
                 bar.update(source.position - bar.n)

@@ -14,6 +14,7 @@ from fomostream.paging.ledger import Ledger
 from fomostream.paging.levels import Level
 from fomostream.paging.rules import CRITICAL, LEAK, ONGOING, WARNING, Rules
 from fomostream.schema.cells import Records
+from fomostream.stream.plans import NO_PLANS, Plans
 from fomostream.stream.results import Results
 
 # After a record like a dismissed alarm, this many count for nothing.
@@ -42,6 +43,7 @@ class Scored(NamedTuple):
     records: Records
     positions: np.ndarray
     results: Results
+    plans: Plans = NO_PLANS
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from fomostream.paging.rules import Rules
 from fomostream.paging.silence import Silence
 from fomostream.settings import Settings
 from fomostream.stream.batch import Batch
+from fomostream.stream.plans import NO_PLANS
 from fomostream.stream.results import Results
 
 
@@ -57,7 +58,7 @@ class Pager:
     def follow_all(self, batch: Batch, results: Results) -> list[Line]:
         """For a pager that only looks on, and so has no keys to forget."""
         size, groups, start = len(results.scores), batch._replace(rejected=results.rejected).groups(), 0
-        scored = Scored(batch.records, self.positions(size, batch.offsets), results)
+        scored = Scored(batch.records, self.positions(size, batch.offsets), results, batch.plans or NO_PLANS)
         while start < size:
             start, _ = self.follow(scored, groups, start)
         return self.ledger.take_lines()

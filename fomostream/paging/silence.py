@@ -48,6 +48,10 @@ class Silence:
                 return len(slots), []
             key, record, time, start = self.keys[slots[row]], int(positions[row]), float(instants[row]), row + 1
             with rejecting(row, scored.results.rejected.setdefault):
+                if news & News.HOLE and self._was_planned(scored, row, slots[row], hole[1], hole[3]):
+                    news &= ~News.HOLE
+                if news & News.OVERDUE and scored.plans.windows:
+                    self._postpone(scored, row)
                 if news & News.HOLE and (key, Kind.SILENT) not in ledger.open:
                     warning = replace(_silent(ledger, key, *hole), severity=Severity.WARNING)
                     ledger.begin(warning, self._pace(slots[row]), row, int(hole[2]))
@@ -57,6 +61,21 @@ class Silence:
                     ledger.close(key, Kind.SILENT, Resolution.ENDED, row, record)
                 if news & News.OVERDUE and (gone := self._overdue(row, record, time, ledger)):
                     return start, gone
+
+    def _was_planned(self, scored: Scored, row: int, slot: int, start: float, end: float) -> bool:
+        """Whether what the windows leave of this hole is too short to be one."""
+        covered = scored.plans.timeline(self.keys[slot], float(scored.results.offsets[row])).covered(start, end)
+        return covered > 0 and end - start - covered <= self.beats[slot, Beat.DUE] - self.beats[slot, Beat.SEEN]
+
+    def _postpone(self, scored: Scored, row: int) -> None:
+        """A key counts as seen for as long as it has been in a window."""
+        beats, now, offset = self.beats, self.fleet[Fleet.NOW], float(scored.results.offsets[row])
+        is_late = np.fmin(beats[:, Beat.DUE], beats[:, Beat.SEEN] + self.forget_after) < now
+        for slot in np.flatnonzero(is_late).tolist():
+            line, own = scored.plans.timeline(self.keys[slot], offset), beats[slot]
+            if (place := line.latest(now + own[Beat.AHEAD])) >= 0:
+                excused = min(line.ends[place] - own[Beat.AHEAD], now) - own[Beat.SEEN]
+                own[[Beat.SEEN, Beat.DUE]] += max(excused, 0)
 
     def _overdue(self, row: int, record: int, time: float, ledger: Ledger) -> list[str]:
         beats, now = self.beats, self.fleet[Fleet.NOW]

@@ -11,6 +11,7 @@ from fomostream.errors import InputError
 from fomostream.incident import Incident, Line, Severity
 from fomostream.io.incident_lines import Deliver, rfc_3339
 from fomostream.io.pipe import Pipe
+from fomostream.io.plan_file import PlanFile
 from fomostream.io.protocols import Source
 from fomostream.io.sink import TextSink
 from fomostream.io.tally import Tally
@@ -62,9 +63,9 @@ class Backtest:
         self.trials.insert(1, Trial(own, streams.pager))
         streams.suspects = self.trials[0].pager.rules
 
-    def run(self, source: Source, scored: Path) -> Survey:
+    def run(self, source: Source, scored: Path, planned: PlanFile | None = None) -> Survey:
         with scored.open("wb") as sink:
-            Pipe(self.streams, self.tally, None, self._take).run(source, TextSink(sink))
+            Pipe(self.streams, self.tally, None, self._take, planned=planned).run(source, TextSink(sink))
         if not self.tally.records["scored"]:
             raise InputError("no record was scored, so there is nothing to test")
         for trial in self.trials:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fomostream.incident import Judgement
 from fomostream.schema.cells import Records
+from fomostream.stream.plans import Plans
 
 
 class Batch(NamedTuple):
@@ -22,6 +23,8 @@ class Batch(NamedTuple):
     offsets: np.ndarray | None = None
     # On these incidents. They are taken before the records.
     verdicts: tuple[tuple[str, Judgement], ...] = ()
+    # Those in force from this batch on. With None, they stay as they were.
+    plans: Plans | None = None
 
     @classmethod
     def of_verdicts(cls, verdicts: Iterable[tuple[str, Judgement]]) -> "Batch":

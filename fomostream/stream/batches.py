@@ -16,6 +16,7 @@ from fomostream.stream.engine import Engine
 from fomostream.stream.exchange import rules_of
 from fomostream.stream.key import Key, note_labels
 from fomostream.stream.passes import Pass, rows_per_pass
+from fomostream.stream.planner import Planner
 from fomostream.stream.results import Results
 from fomostream.stream.step import Do
 from fomostream.stream.verdicts import OUTLIER, UNKNOWN
@@ -50,9 +51,11 @@ class BatchRun:
         results: Results,
         with_reasons: bool,
         suspects: Suspects | None = None,
+        planner: Planner | None = None,
     ) -> None:
         self.engine, self.records, self.verdicts, self.results = engine, records, verdicts, results
         self.with_reasons, self.suspects, settings = with_reasons, suspects, engine.settings
+        self.planner = planner
         self.rules = rules_of(
             settings,
             max(settings.alpha * with_reasons, UNUSUAL if suspects else 0),
@@ -64,10 +67,15 @@ class BatchRun:
         strangers = cache(self._strangers)
         self._review([key for key, _ in turns if key.is_stale])
         while turns:
-            cohorts, taken = defaultdict[Schema, list[Turn]](list), dict[Key, int]()
+            cohorts, taken = defaultdict[tuple[Schema, Do], list[Turn]](list), dict[Key, int]()
             for key, rows in turns:
                 # The step stops at a review by itself. This saves a fit from being applied to rows beyond it.
                 count = min(len(rows), key.until_review) if key.table or key.curves else len(rows)
+                if self.planner:
+                    count, is_in_window = self.planner.ahead(key, rows[:count])
+                    if is_in_window:
+                        cohorts[key.schema, Do.SCORE].append((key, rows[:count]))
+                        continue
                 if self.verdicts is not None and not (count := _before(self.verdicts[rows[:count]] != UNKNOWN)):
                     taken[key] = self._take_judged(key, rows[:1])
                     continue
@@ -76,10 +84,12 @@ class BatchRun:
                         key.meet_columns(self.records.take(rows[:1]))
                     if (marked := strangers(key.schema)) is not None:
                         count = 1 + _before(marked[rows[1:count]])
-                cohorts[key.schema].append((key, rows[:count]))
-            for schema, cohort in cohorts.items():
+                cohorts[key.schema, Do.BOTH].append((key, rows[:count]))
+            for (schema, do), cohort in cohorts.items():
                 for some in _in_passes(cohort, rows_per_pass(max(len(schema.names), len(self.records.names)))):
-                    taken |= self._take(some, Do.BOTH, self.suspects)
+                    taken |= self._take(some, do, self.suspects)
+            if self.planner:
+                self.planner.follow(taken)
             self._review([key for key in taken if key.is_due])
             turns = [(key, rows[taken[key] :]) for key, rows in turns if taken[key] < len(rows)]
 
@@ -90,6 +100,9 @@ class BatchRun:
         return marked if marked.any() else None
 
     def _review(self, keys: list[Key]) -> None:
+        if self.planner:
+            for key in keys:
+                self.planner.weed(key)
         in_parts(lambda part: [self.engine.ready(key) for key in keys[part]], len(keys), least=1)
 
     def _take_judged(self, key: Key, rows: np.ndarray) -> int:
@@ -130,13 +143,15 @@ class BatchRun:
         if suspects:
             results.instants[rows], results.dismissed[rows] = outcomes["instant"], outcomes["is_dismissed"]
             results.on_change[rows] = outcomes["is_on_change"]
+            if self.planner:
+                results.offsets[rows] = np.nan_to_num(np.round(outcomes["wall"] - outcomes["instant"]))
         for name in results.bands.keys() & done.schema.numeric:
             reports = done.reports[taken[scored := ~np.isnan(scores)], done.schema.numeric.index(name)]
             results.bands[name][rows[scored]] = np.c_[reports["expected"], reports["low"], reports["high"]]
             results.measured[name][rows[scored]] = reports["measured"]
         flagged, suspect = (
             flags & self.with_reasons,
-            suspects.suspects(plain, p_values) if suspects else np.zeros_like(flags),
+            suspects.suspects(plain, p_values) & ~results.planned[rows] if suspects else np.zeros_like(flags),
         )
         if not len(wanted := np.flatnonzero(flagged | suspect)):
             return

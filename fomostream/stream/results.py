@@ -20,6 +20,8 @@ class Results(NamedTuple):
     promotions: dict[int, int]
     # The rest is for incidents. Times are in seconds since 1970, and NaN in warm-up or with no clock.
     instants: np.ndarray
+    offsets: np.ndarray  # of the wall clock from those
+    planned: np.ndarray  # it is in a planned window or just after one, and so counts towards none
     plain_scores: np.ndarray  # before any verdict has raised them
     dismissed: np.ndarray  # it would have been unusual, but is like an alarm that was dismissed
     on_change: np.ndarray  # its key sends a record only when a value has changed
@@ -33,15 +35,16 @@ class Results(NamedTuple):
     @classmethod
     def blank(cls, size: int, bands: tuple[str, ...] = ()) -> "Results":
         scores, p_values, instants, plain = np.full((4, size), np.nan)
-        flags, dismissed, on_change = np.zeros((3, size), bool)
+        flags, planned, dismissed, on_change = np.zeros((4, size), bool)
         empty = {name: np.full((size, 3), np.nan) for name in bands}
         seen = {name: np.full(size, np.nan) for name in bands}
-        return cls(scores, p_values, flags, {}, {}, {}, instants, plain, dismissed, on_change, {}, {}, [], empty, seen)
+        paging = instants, np.zeros(size), planned, plain, dismissed, on_change
+        return cls(scores, p_values, flags, {}, {}, {}, *paging, {}, {}, [], empty, seen)
 
     def clear(self, rows: np.ndarray) -> None:
         for numbers in (self.scores, self.p_values, self.instants, self.plain_scores, *self.bands.values()):
             numbers[rows] = np.nan
-        self.flags[rows] = self.dismissed[rows] = False
+        self.flags[rows] = self.planned[rows] = self.dismissed[rows] = False
         for row in rows.tolist():
             for by_row in (self.causes, self.rejected, self.promotions, self.rates, self.suspects):
                 by_row.pop(row, None)

@@ -20,6 +20,7 @@ from fomostream.io.kafka.topics import Topics
 from fomostream.io.kafka.transactions import Message, Refused
 from fomostream.io.names import NameCheck
 from fomostream.io.pivot_format import as_parsed
+from fomostream.io.plan_file import PlanFile
 from fomostream.io.viewer import Viewer
 from fomostream.pivot.account import ColumnCheck
 from fomostream.pivot.records import Made
@@ -44,7 +45,8 @@ class Step(NamedTuple):
 class Scoring:
     """Owned by a worker. What it learns of the topics outlasts a session."""
 
-    def __init__(self, cluster: Cluster, viewer: Viewer) -> None:
+    def __init__(self, cluster: Cluster, viewer: Viewer, planned: PlanFile) -> None:
+        self.planned = planned
         self.cluster, self.viewer, self.topics = cluster, viewer, Topics({}, {})
         self.limits: dict[str, Limits] = {}
         self.names: NameCheck | None = None
@@ -116,7 +118,7 @@ class Scoring:
         answers = Answers(messages, parsed, output, partition, self.limits[output], bands)
         if self.names:
             self.names.see(parsed.batch)
-        batch = batch._replace(rejected=batch.rejected | answers.refusals())
+        batch = batch._replace(rejected=batch.rejected | answers.refusals(), plans=state.news_of(self.planned.plans))
         results = self.viewer.process(streams, batch)
         if self.names:
             self.names.see_time(streams)

@@ -29,6 +29,7 @@ from fomostream.state import streams as state
 from fomostream.state.container import FORMAT
 from fomostream.state.dialect import Dialect
 from fomostream.stream.batch import Batch
+from fomostream.stream.plans import NO_PLANS, Plans
 
 # Well under the broker's default limit on a message.
 CHUNK_BYTES = 2**19
@@ -82,6 +83,8 @@ class StateLog:
         self._blank = state.dump_streams(streams)
         self._unwritten: list[bytes] = []
         self._journal_room = 0
+        # A snapshot holds no plans, so the journal's first batch brings them again.
+        self._has_plans = False
         self._snapshot: Snapshot | None = None
         self._unused: set[bytes] = set()
 
@@ -125,9 +128,15 @@ class StateLog:
             "It has been left as it is; to start afresh, delete it or use another --group"
         )
 
+    def news_of(self, plans: Plans) -> Plans | None:
+        """For the next batch to carry, unless a replay would have them by then."""
+        is_known = plans is self.streams.plans and (self._has_plans or plans is NO_PLANS)
+        return None if is_known else plans
+
     def record(self, batch: Batch, lines: list[Line]) -> None:
         """`streams` has just processed `batch`. `write` must follow."""
         self._add(state.dump_batch(batch, lines))
+        self._has_plans |= batch.plans is not None
 
     def record_half_made(self, changes: dict[str, Any]) -> None:
         """`pivot` has just made them. `write` must follow."""
@@ -161,6 +170,7 @@ class StateLog:
     def _turn_to(self, snapshot: Snapshot) -> None:
         self._unused.update(self._bank.slot_keys())
         self._bank, self._snapshot, self._unwritten = snapshot.bank, None, []
+        self._has_plans = False
         # With no journal, state that has no key does not bind the settings.
         self._journal_room = max(snapshot.size, LEAST_JOURNAL_BYTES) if self.streams.keys else 0
 

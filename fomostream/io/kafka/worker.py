@@ -43,6 +43,7 @@ from fomostream.io.kafka.topics import (
 )
 from fomostream.io.kafka.transactions import FATAL, Message, Refused, close, commit
 from fomostream.io.kafka.verdicts import VerdictReader, write_verdict
+from fomostream.io.plan_file import PlanFile
 from fomostream.io.signals import on_stop_signal
 from fomostream.io.tally import Tally
 from fomostream.io.viewer import NotTaken, Viewer
@@ -60,12 +61,18 @@ class Worker(ConsumerRebalanceListener):
     """One member of a consumer group."""
 
     def __init__(
-        self, cluster: Cluster, new_streams: Callable[[], Streams], tally: Tally, deliver: Deliver, viewer: Viewer
+        self,
+        cluster: Cluster,
+        new_streams: Callable[[], Streams],
+        tally: Tally,
+        deliver: Deliver,
+        viewer: Viewer,
+        planned: PlanFile,
     ) -> None:
         self.cluster, self.new_streams, self.tally, self.deliver = cluster, new_streams, tally, deliver
         self.viewer, self.transactional_id = viewer, f"{cluster.group}.{uuid.uuid4()}"
         self.reassigned, self.stopping = threading.Event(), threading.Event()
-        self.scoring, self.verdicts = Scoring(cluster, viewer), VerdictReader(cluster, self.stopping)
+        self.scoring, self.verdicts = Scoring(cluster, viewer, planned), VerdictReader(cluster, self.stopping)
         self.reader, self.key = _reader(cluster, self.stopping), new_streams().routing.key
         self.held: Partitions | None = None
         self.monitor = Monitor(cluster, tally, lambda: dict(held.offsets) if (held := self.held) else {})
@@ -125,6 +132,7 @@ class Worker(ConsumerRebalanceListener):
             has_joined = False
             while not self.stopping.is_set():
                 polled, generation = held.poll(), consumer.group_metadata()
+                self.scoring.planned.current()
                 # Records are fetched by the topic's name, so each batch may be from a new topic.
                 in_doubt = polled or self.reassigned.is_set() or self.monitor.source != source
                 if in_doubt and describe(admin, cluster.topic) != source:
