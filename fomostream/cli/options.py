@@ -149,7 +149,8 @@ def api_token() -> str:
 
 def settings_of(options: dict[str, Any]) -> Settings:
     given = {name: value for name, value in options.items() if name in Settings.__dataclass_fields__}
-    return Settings(**given | {"planned": bool(options.get("planned"))})
+    given["planned"] = bool(options.get("planned"))
+    return Settings(**given)
 
 
 def planned_of(options: dict[str, Any], settings: Settings) -> "PlanFile":

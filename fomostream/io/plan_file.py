@@ -122,8 +122,8 @@ def _window(cells: Mapping[str, str], selecting: list[str], clock: Clock, settin
     codes = np.array([_code(name, cells[name], settings) for name in ("start", last)])
     # A date alone is all of that day. A spreadsheet may have added midnight to it.
     if stamps.is_date(codes)[1] and (":" not in cells[last] or (codes[0] == codes[1] and not is_change)):
-        codes[1] = stamps.joined(clock.cells(codes[1:, None]), np.array([stamps.from_text("24:00")]))[0]
-        codes[0], clock = clock.cells(codes[:1, None])[0], Clock(0, settings.timezone)
+        codes, clock = np.asarray(clock.cells(codes[:, None])), Clock(0, settings.timezone)
+        codes[1:] = stamps.joined(codes[1:], np.array([stamps.from_text("24:00")]))
     start, end = clock.stamps(codes[:, None])[0].tolist()
     if end < start or (end == start and not is_change):
         raise InputError(f"it must end after its start, {cells['start']}, and its end is {cells['end'] or 'empty'}")

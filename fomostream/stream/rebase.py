@@ -138,6 +138,9 @@ def _step(past: np.ndarray, new: np.ndarray, explained: np.ndarray, look: Look, 
     ((level,), (noise,)), was, gain = Stretches.of(new, length), levels[-1], 1.0
     is_positive = min(was, level) > 0 <= past.min()
     is_flat = max(first.levels.std(), explained.std()) < FLAT * first.noises.mean()
+    if not is_flat:
+        # A level that moves makes large steps by itself, as a sawtooth does, and a wrong one would page.
+        look = look._replace(margin=UNSURPRISING, steady_margin=UNSURPRISING)
     pairs = first, (explained, np.abs(past - np.median(past)))
     grows = is_positive and first.levels.min() > 0 and any(np.corrcoef(pair)[0, 1] > PROPORTIONAL for pair in pairs)
     scale = np.log if grows else np.asarray
@@ -150,6 +153,9 @@ def _step(past: np.ndarray, new: np.ndarray, explained: np.ndarray, look: Look, 
         gain = level / was
     if is_total:
         return float(gain), 0.0
+    # A few records often look calmer than they are, and noise that is taken for less than it is pages.
+    margin = look.margin if noisier > np.log(gain) else UNSURPRISING
+    look = look._replace(margin=margin, steady_margin=margin)
     # Where the level moves, a gain for the noise alone would stretch those moves too.
     if is_flat and noise > 0 and look.sees_step(np.log(noises), np.log(noise / gain), np.log(first.noises), length):
         gain = np.exp(noisier)
