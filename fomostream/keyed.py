@@ -18,6 +18,8 @@ from fomostream.settings import Routing, Settings
 from fomostream.stream.batch import Batch
 from fomostream.stream.engine import Engine
 from fomostream.stream.key import Key
+from fomostream.stream.planner import Planner
+from fomostream.stream.plans import NO_PLANS
 from fomostream.stream.results import Results
 from fomostream.stream.verdicts import read_verdicts
 
@@ -36,6 +38,7 @@ class Streams:
         self.keys: dict[str, Key] = {}
         self.pager = Pager(settings)
         self.suspects = self.pager.rules
+        self.plans = NO_PLANS
         # What a new key starts from. Rows with no key, under "", serve every key that has none of its own.
         self._known_good = {}
         if known_good:
@@ -47,7 +50,7 @@ class Streams:
         for id, verdict in batch.verdicts:
             with rejecting(0, lambda _, cause: log.warning(f"a verdict was not learned, since {cause}")):
                 self._judge(id, verdict)
-        size = len(batch.records.values)
+        size, self.plans = len(batch.records.values), batch.plans or self.plans
         results = Results.blank(size, self.settings.bands)
         results.rejected.update(batch.rejected)
         records, verdicts = self._split(batch.records)
@@ -56,7 +59,7 @@ class Streams:
             for row in np.flatnonzero(np.isnan(verdicts)).tolist():
                 seen = show(as_given(cells[row], records.labels))
                 results.rejected.setdefault(row, f"{self.routing.feedback_column} is {seen!r}, not 1, 0 or empty")
-        scored, start = Scored(records, self.pager.positions(size, batch.offsets), results), 0
+        scored, start = Scored(records, self.pager.positions(size, batch.offsets), results, self.plans), 0
         unscored = groups = batch._replace(rejected=results.rejected).groups()
         while start < size:
             self._score(records, verdicts, unscored, results, with_reasons)
@@ -109,7 +112,9 @@ class Streams:
                 cause = f"a new key, past the limit of {self.routing.max_keys:,} keys (--max-keys)"
                 results.rejected.update(dict.fromkeys(rows.tolist(), cause))
                 refused += rows.tolist()
-        GuardedRun(self.engine, records, verdicts, results, with_reasons, self.suspects).run(turns)
+        names = {self.keys[name]: name for name in groups if name in self.keys} if self.plans.windows else {}
+        planner = Planner(self.plans, names, records, results, self.engine) if names else None
+        GuardedRun(self.engine, records, verdicts, results, with_reasons, self.suspects, planner).run(turns)
         # Their stamps still show that time moves on, or no key would ever be forgotten to make room for them.
         if refused and (timed := next((key for key in self.keys.values() if key.schema.time is not None), None)):
             results.instants[refused] = timed.schema.clock.stamps(timed.align(records.take(np.array(refused))))[0]

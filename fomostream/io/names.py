@@ -33,6 +33,7 @@ class NameCheck:
         self._keyed = self._resumed
         self._context, self._numeric = set() if self._resumed else streams.known_names(), set[str]()
         self._timed = self._resumed or not (streams.settings.durations or streams.settings.time not in (None, NONE))
+        self._timed &= not streams.settings.planned
 
     def see(self, batch: Batch, is_header: bool = False) -> None:
         """Call it before the batch is processed."""

@@ -73,6 +73,7 @@ def load_keys(header: dict[str, Any], arrays: Arrays, engine: Engine) -> Iterato
         if len(own["table_rows"]):
             key.table = Table(own["table_rows"].copy(), schema, verdicts, engine.settings, engine.model, key.curves)
         key.is_stale = entry["is_stale"] or (is_stale and key.judged > 0)
+        key.planned = tuple(entry.get("planned", key.planned))
         yield entry["key"], key
 
 
@@ -87,7 +88,7 @@ def saved_size(key: Key) -> int:
 def _entry(key: Key) -> dict[str, Any]:
     verdicts = key.verdicts.names, key.verdicts.fitted, key.verdicts.replayed
     entry = {"labels": sorted(key.labels.items()), "newcomers": key.newcomers, "verdicts": verdicts}
-    return entry | {"judged": key.judged, "is_stale": key.is_stale}
+    return entry | {"judged": key.judged, "is_stale": key.is_stale, "planned": key.planned}
 
 
 def _arrays(key: Key) -> Arrays:

@@ -15,6 +15,7 @@ from fomostream.state.dialect import Dialect
 from fomostream.state.keys import dump_keys, load_keys, saved_size
 from fomostream.state.migrations import migrate
 from fomostream.state.pagers import dump_lines, dump_pager, load_lines, load_verdict, restore_pager
+from fomostream.state.plans import dump_plans, load_plans
 from fomostream.stream.batch import Batch
 from fomostream.stream.engine import Engine
 from fomostream.stream.key import Key
@@ -89,7 +90,7 @@ def dump_batch(batch: Batch, lines: list[Line]) -> bytes:
     """For a journal: state, plus the batches since, is the same state as if it had been saved after them."""
     names, values, labels = batch.records
     header = {"names": names, "labels": list(labels.items()), "keys": batch.keys, "rejected": list(batch.rejected)}
-    news = {"verdicts": batch.verdicts, "lines": dump_lines(lines)}
+    news = {"verdicts": batch.verdicts, "lines": dump_lines(lines), "plans": dump_plans(batch.plans)}
     return pack(header | news, {"values": values} | ({} if batch.offsets is None else {"offsets": batch.offsets}))
 
 
@@ -116,7 +117,9 @@ def _batch(saved: Saved) -> tuple[Batch, list[Line]]:
     offsets = arrays["offsets"].copy() if "offsets" in arrays else None
     verdicts = tuple((id, load_verdict(verdict)) for id, verdict in header.get("verdicts", ()))
     keys = header["keys"] and list(map(as_key, header["keys"]))
-    batch = Batch(records, keys, dict.fromkeys(header["rejected"], ""), offsets, verdicts)
+    batch = Batch(
+        records, keys, dict.fromkeys(header["rejected"], ""), offsets, verdicts, load_plans(header.get("plans"))
+    )
     return batch, load_lines(header.get("lines", []))
 
 

@@ -98,6 +98,8 @@ class Engine:
         if key.schema.time is None and key.judged >= (1 if ended else PATIENCE_ROWS):
             if time not in (None, NONE):
                 raise InputError(f"time names {time!r}, which holds no dates with a year and no epoch numbers")
+            if self.settings.planned:
+                raise InputError("planned needs a time column, but no one column is plainly that. Name it with --time")
             if durations:
                 raise InputError(
                     f"{durations[0]} is a duration, but no one column is plainly the time. "

@@ -36,6 +36,8 @@ class Key:
     curves: Curves | None = None
     # Another model, format or way of reading made its block. It is replayed before the next record.
     is_stale: bool = False
+    # The end of the last planned window that it has passed, and how many records it has been followed for since.
+    planned: tuple[float, int] = (-1e18, 2**31)
 
     @property
     def until_review(self) -> int:
