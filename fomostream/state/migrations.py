@@ -130,6 +130,6 @@ def _replay_slots(own: Record, slots: np.ndarray, step: float, workspace: np.nda
         if not np.isnan(own.usual.value):
             calendar.try_out(own, own.usual, mean, step)
             calendar.sample(own, own.usual, np.int64(0))
-        calendar.remember(own, slot, mean, step)
+        calendar.remember(own, own.usual, mean, step)
         own.spreads[slot // SLOTS % DAYS, slot % SLOTS] = spread
     calendar.judge(own, 1.0)

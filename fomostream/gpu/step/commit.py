@@ -15,7 +15,7 @@ from fomostream.gpu.step.score import sense
 from fomostream.gpu.step.setup import Pending, Setup
 from fomostream.schema.stamps import DAY
 from fomostream.stream.admission import NEUTRAL
-from fomostream.stream.commit import LONGEST_ONSET, LONGEST_TAMED, SETTLING, SOON, USUAL_RECORDS, WILD
+from fomostream.stream.commit import LONGEST_ONSET, LONGEST_TAMED, SETTLING, SOON, STILL_WILD, USUAL_RECORDS, WILD
 from fomostream.stream.exchange import Like
 
 
@@ -44,7 +44,8 @@ def commit(block: Fields, row: Tensor, hint: Fields, setup: Setup, pending: Pend
 
     # So that wild readings leave no echo, the filters get what was expected. A step to a familiar level is wild once.
     is_surprising = is_out | (pending.is_unfamiliar & (pending.p_value <= NEUTRAL))
-    is_wild = cell.is_unfamiliar & (cell.filters.forecast_error.abs() > WILD * column.filters.forecast_miss_64)
+    wild = where(episode.surprises > 0, STILL_WILD, WILD)
+    is_wild = cell.is_unfamiliar & (cell.filters.forecast_error.abs() > wild * column.filters.forecast_miss_64)
     is_early = episode.surprises <= LONGEST_TAMED * cell.is_far_out
     cell.value = where(is_wild & is_surprising & is_early, cell.filters.forecast, cell.value)
     sense(head, column, hint, setup, cell, mask, learns=mask & ~head.table_leads & (head.is_pinned | has_room))

@@ -24,6 +24,8 @@ from fomostream.signals.panes import (
     RANGE_SHARE,
     TAIL_PANES,
     VARIANCE,
+    YOUNG_BOUND,
+    YOUNG_ROWS,
 )
 
 _LEVEL = Statistic.LEVEL
@@ -127,7 +129,8 @@ def set_scales(column: Fields, context_size: int, mask: Tensor) -> None:
     unit = where(_among(UNITLESS, n), 1, (column.spread - 1).float()[..., None] + 1)
     typical_width = (lowest(MOST, middle) - highest(LEAST, middle)).clamp(min=0)
     least = where(_among(BOUNDS, n), LEAST_BOUND, LEAST_REACH) * unit
-    floor, bulks, tails = least + LEAST_SHARE * typical_width + further, [], []
+    young = YOUNG_BOUND * (YOUNG_ROWS / rows).clamp(max=1) ** 2 * unit
+    floor, bulks, tails = least + LEAST_SHARE * typical_width + further + _among(BOUNDS, n) * (overall + young), [], []
     has_left = (indices(2, n) * PANES < column.panes_left[..., None])[..., None, None]
     for side, (sign, extreme, kind, of_all) in enumerate(
         [(-1, lowest, LEAST, LEAST_OF_ALL), (1, highest, MOST, MOST_OF_ALL)]
