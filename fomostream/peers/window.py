@@ -48,14 +48,14 @@ class Window:
     parts: list[np.ndarray] = field(default_factory=list)
 
     def add(self, scored: Scored, groups: Mapping[str, np.ndarray]) -> None:
-        """Those of these rows that were scored."""
+        """Those of these rows that were scored, and not in a planned window."""
         if self.schema and groups:
             numbers = [self.numbers.setdefault(name, len(self.numbers)) for name in groups]
             rows, owners = np.concatenate([*groups.values()]), np.repeat(numbers, [*map(len, groups.values())])
             (names, values, _), results = scored.records, scored.results
             cells = in_columns(values[rows], names, self.schema.names)
             part = np.column_stack([owners, scored.positions[rows], results.instants[rows], cells])
-            self.parts.append(part[~np.isnan(results.scores[rows])])
+            self.parts.append(part[~(np.isnan(results.scores[rows]) | results.planned[rows])])
 
     def drop(self, names: list[str]) -> None:
         if numbers := [self.numbers[name] for name in names if name in self.numbers]:

@@ -24,8 +24,8 @@ from fomostream.stream.score import sense
 
 # The filters take about this many records to settle. Until then, logits say little of those to come.
 SETTLING = 16
-# A first reading is wild from this many usual errors on. Later ones must be gross, since a faint fault needs its averages.
-# After so many in a row, the filters follow them all the same.
+# A first reading is wild from this many usual errors on. Later ones must be gross, since a faint fault needs its
+# averages. After so many in a row, the filters follow them all the same.
 WILD, STILL_WILD, LONGEST_TAMED = 5.0, 25.0, 64
 # Up to this many records that led up to an episode are taken back out of the context.
 LONGEST_ONSET = 8

@@ -47,6 +47,13 @@ def lines(streams, frame):
     return [fields(line, "pump") for line in streams.process(to_batch(frame, "pump")).lines]
 
 
+def test_one_that_stands_still_for_maintenance_is_not_unlike_its_peers(rng):
+    frame = pumps(rng)
+    frame.loc[during(frame, "p3", 200, 380), "shake"] = 0
+    planned = pd.DataFrame({"start": [times(60 * 200)], "end": [times(60 * 380)], "kind": "maintenance", "pump": "p3"})
+    assert "p3" not in [pump for pump, *_ in found(frame, planned=planned)]
+
+
 def test_one_that_was_bad_from_the_start_has_one_incident_until_it_is_mended(rng):
     frame = pumps(rng, minutes=600)
     frame.loc[during(frame, "p7", 0, 400), "shake"] += 2

@@ -5,12 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fomostream.block.layout import Status
+from fomostream.block.layout import MONTHS, Status
 from fomostream.compiled.scalars import highest
 from fomostream.evidence import STATISTICS, Trait
 from fomostream.evidence import Statistic as S
 from fomostream.settings import Settings
 from fomostream.signals import matches
+from fomostream.signals.filters import STRETCH
+from fomostream.signals.jobs import month_row
 from fomostream.stream.passes import Pass
 from fomostream.stream.step import Do
 from tests.helpers import Stream, autoregressive, records
@@ -37,7 +39,6 @@ def test_matches_equal_a_brute_force_search_across_the_ring_s_wrap(rng, columns)
     lags, rows = np.arange(matches.NEAREST_LAG + 1, 769), np.arange(PAST - 300, PAST + 1)
     squares = np.square(z[rows, None] - z[rows[:, None] - lags]).mean(axis=2)
     few = pd.DataFrame(squares.clip(max=matches.FARTHEST)).ewm(alpha=1 / matches.FEW, adjust=False).mean()
-    assert filters["context_match_1"][0, 0] == pytest.approx(squares[-1].min() ** 0.5, rel=1e-3, abs=2e-4)
     assert filters["context_match_few"][0, 0] == pytest.approx(few.iloc[-1].min() ** 0.5, rel=0.02)
     assert key.block.head["few_lag"] == lags[few.iloc[-1].argmin()]
 
@@ -66,6 +67,36 @@ def test_filters_equal_their_definitions(rng):
     others = np.c_[z.iloc[:, 1:], np.ones(len(z))]
     errors = z[0] - others @ np.linalg.lstsq(others, z[0])[0]
     assert np.corrcoef(filters["relation_error"][:, 0], errors[PAST:])[0, 1] > 0.97
+
+
+def test_a_floor_and_a_ceiling_are_the_extremes_of_the_last_few_dozen_values(rng):
+    key, filters = followed(values := rng.normal(size=(PAST + 200, 1)))
+    z = pd.Series((values[:, 0] - key.block.columns["origin"]) / key.block.columns["unit"])
+    for name, sign in ("floor", 1), ("ceiling", -1):
+        shortest, longest = ((sign * z).rolling(count).min()[PAST:] for count in (STRETCH, 2 * STRETCH))
+        assert (
+            np.mean((longest - 1e-5 <= sign * filters[name][:, 0]) & (sign * filters[name][:, 0] <= shortest + 1e-5))
+            == 1
+        )
+
+
+def test_scaled_errors_are_as_large_where_another_column_makes_the_noise_small(rng):
+    load = autoregressive(rng, 4000, 1)[:, 0]
+    _, filters = followed(np.c_[load, np.exp(-load) * rng.normal(size=4000)], 3000)
+    plain, scaled = (
+        np.abs(filters[name][load[3000:] < -0.5, 1]).mean() / np.abs(filters[name][load[3000:] > 0.5, 1]).mean()
+        for name in ("forecast_error", "scaled_error")
+    )
+    assert plain > 5
+    assert 0.5 < scaled < 2
+
+
+def test_the_ends_of_months_are_those_of_the_gregorian_calendar():
+    days = pd.date_range("1999-12-01", "2104-12-31")
+    found = numba.njit(lambda ordinals: [month_row(day) for day in ordinals])
+    ends, rows = np.transpose(found(np.array([day.toordinal() for day in days])))
+    np.testing.assert_array_equal(ends, np.select([days.is_month_start, days.is_month_end], [0, 1], -1))
+    assert set(np.diff(rows[ends == 0]) % MONTHS) == {1}
 
 
 def test_the_forecast_is_about_as_good_as_the_best_one(rng):

@@ -29,9 +29,7 @@ FAULTS = {
 @pytest.mark.parametrize("columns", [1, 6])
 @pytest.mark.parametrize("kind", ["white", "autoregressive", "periodic"])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_lasting_fault_is_flagged_and_blamed(request, rng, fault, kind, columns):
-    if fault == "more noise" and columns > 1 and kind != "autoregressive":
-        request.applymarker(pytest.mark.xfail(reason="under half of its records are flagged", strict=True))
+def test_a_lasting_fault_is_flagged_and_blamed(rng, fault, kind, columns):
     values = sensors(rng, kind, columns)
     values[START:, 0] = FAULTS[fault](rng, values[START:, 0])
     found = reasons(stream(values))
@@ -59,6 +57,15 @@ def test_a_wild_reading_leaves_no_echo(rng, kind, columns, size):
     flagged = flags(values)
     assert flagged[spikes].all()
     assert flagged[spikes[:, None] + np.arange(1, 21)].sum() <= 3
+
+
+@pytest.mark.parametrize("kind", ["white", "periodic"])
+def test_a_short_gross_fault_leaves_no_echo(rng, kind):
+    values = sensors(rng, kind, 3)
+    values[START : START + 12, 0] += 500
+    flagged = flags(values)
+    assert flagged[START : START + 12].all()
+    assert flagged[START + 12 : START + 42].sum() <= 3
 
 
 def test_a_broken_relation_is_flagged(rng):
