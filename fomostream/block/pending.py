@@ -18,6 +18,8 @@ from fomostream.evidence import STATISTICS
 # One for each numeric column.
 CELL = record(
     is_missing="?",
+    # Its inputs are new, so it has so much room that its column would learn a calm that is not there.
+    is_in_doubt="?",
     is_on_calendar="?",
     is_in_job="?",  # its calendar knows a rare level at this time
     is_unfamiliar="?",  # a statistic of its own is beyond all that keeps coming back
@@ -49,6 +51,7 @@ PENDING = record(
     is_blank="?",  # no column that varies has a number
     is_unfamiliar="?",
     is_dismissed="?",
+    is_lost="?",  # it is held out, and the last few records are like nothing in the context
     few_lag="i8",
     dozens_lag="i8",
     matches=floats(4),

@@ -99,7 +99,7 @@ def _errors(schema: Schema, rows: np.ndarray, curves: Curves | None) -> tuple[np
         return values, values, np.ones(1)
     parts = np.array_split(in_columns(rows, schema.names, tuple(schema.used)), rows.size // CELLS_AT_ONCE + 1)
     given = np.concatenate([curves.given(part, len(schema.numeric)) for part in parts])
-    expected, room = given[:, np.isin(schema.numeric, compared(schema))].transpose(2, 0, 1)
+    expected, room, _ = given[:, np.isin(schema.numeric, compared(schema))].transpose(2, 0, 1)
     return values, values - expected.clip(-LARGEST, LARGEST), np.maximum(room, 1)
 
 

@@ -41,7 +41,9 @@ class Curves(NamedTuple):
     doubts: np.ndarray  # (m, a)
 
     def given(self, rows: np.ndarray, numeric: int) -> np.ndarray:
-        """(rows, numeric, 2): what is expected, which is NaN for an input, and how many times the usual an error is."""
+        """(rows, numeric, 3): what is expected, which is NaN for an input, how many times the usual an error is, and
+        whether that is more for doubt than for noise.
+        """
         places, is_missing = _places(self.axes, rows)
         design, (_, own, unit, least, usual, most) = _design(self.terms, places)[:, None], self.targets
         moved, distance = _moved(places), np.inf
@@ -51,15 +53,16 @@ class Curves(NamedTuple):
         # Sums in place of products of matrices, whose last bit depends on the number of rows.
         doubt = (np.where(is_missing, 1, np.maximum(distance - 1.5 * BIN, 0))[:, None] * self.doubts).sum(axis=2)
         noise = np.exp((design * self.weights[1]).sum(axis=2).clip(least, most))
-        given = np.full((len(rows), numeric, 2), [np.nan, 1])
+        given = np.full((len(rows), numeric, 3), [np.nan, 1, 0])
         given[:, own.astype(int), 0] = (design * self.weights[0]).sum(axis=2) * unit
         given[:, own.astype(int), 1] = np.hypot(noise, doubt) / np.exp(usual)
+        given[:, own.astype(int), 2] = doubt > noise
         return given
 
     def residuals(self, rows: np.ndarray) -> np.ndarray:
         """The rows, with what is left to judge of each numeric cell. The inputs are missing."""
         columns, own = self.targets[:2].astype(int)
-        left, (expected, room) = rows.copy(), self.given(rows, own.max(initial=0) + 1)[:, own].transpose(2, 0, 1)
+        left, (expected, room, _) = rows.copy(), self.given(rows, own.max(initial=0) + 1)[:, own].transpose(2, 0, 1)
         left[:, columns] = np.where(is_number(cells := rows[:, columns]), (unfolded(cells) - expected) / room, cells)
         left[:, self.axes[0].astype(int)] = np.nan
         return left

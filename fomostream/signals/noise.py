@@ -50,7 +50,7 @@ def learn_noise(columns: np.ndarray, cells: np.ndarray, levels: np.ndarray) -> N
             squares += level * level
         for k in range(size):
             column, cell = columns[first + k], cells[first + k]
-            if cell.is_missing or not column.panes:
+            if cell.is_missing or cell.is_in_doubt or not column.panes:
                 continue
             ratio = min(cell.filters.scaled_error**2 + (LEAST_NOISE * column.spread / cell.noise) ** 2, REACH**2)
             column.noise += math.log1p((ratio - 1) / min(column.learned / 4 + 1.5, SPAN)) / 2

@@ -25,7 +25,6 @@ _SYMPTOMS = np.array(
         (S.LEVEL_16, Symptom.LOW, Symptom.HIGH),
         (S.LEVEL_64, Symptom.LOW, Symptom.HIGH),
         (S.SEASON_ERROR_8, Symptom.LOW, Symptom.HIGH),
-        (S.SCALED_SEASON_ERROR_8, Symptom.LOW, Symptom.HIGH),
         (S.FLOOR, Symptom.HIGH, Symptom.HIGH),
         (S.CEILING, Symptom.LOW, Symptom.LOW),
         (S.ROUGHNESS_32, Symptom.STUCK, Symptom.NOISY),

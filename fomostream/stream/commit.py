@@ -14,7 +14,7 @@ from fomostream.signals import calendar, panes
 from fomostream.signals.bands import learn_band
 from fomostream.signals.filters import fit_forecast, learn_forecast
 from fomostream.signals.gaps import note_gap
-from fomostream.signals.matches import find_period, learn_matches
+from fomostream.signals.matches import UNRELATED, find_period, learn_matches
 from fomostream.signals.noise import learn_noise
 from fomostream.signals.relations import fit_relations, learn_relations
 from fomostream.stream.admission import NEUTRAL, admit, is_counted, latest_span
@@ -62,6 +62,8 @@ def commit(
             calibrate(calibrator, pending.logit - pending.bias)
         calibrator.censored += is_held and is_counted(episode, calibrator.count)
     _summarise(head, columns, cells, is_held, is_odd, is_learned)
+    # Distances that have grown this far have nothing more to tell, and would be slow to come down.
+    pending.is_lost = is_held and pending.matches[0] ** 2 > UNRELATED
     is_surprising = is_held or (pending.is_unfamiliar and pending.p_value <= NEUTRAL)
     if is_surprising and _tame(columns, cells, episode.surprises):
         sense(head, columns, hint, pending, cells)
@@ -142,7 +144,7 @@ def _summarise(
         was_troubled, is_tense = band.is_troubled, head.episode.cusum > 0
         band.is_troubled = (was_troubled and head.episode.held > 0) or (is_tense and cell.is_unfamiliar)
         column.episode_rows *= head.episode.length > 1
-        if cell.is_missing or not is_learned:
+        if cell.is_missing or cell.is_in_doubt or not is_learned:
             continue
         pane = column.summaries[column.panes]
         panes.stretch(pane, statistics, not is_held)
@@ -174,7 +176,7 @@ def _move_on(
     clock = pending.clock
     head.clock, ends_stretch = clock, (head.records + 1) % max(head.context_size, 1000) == 0
     is_timed = head.has_clock and rules.uses_order and abs(clock.instant - clock.reached) < DAY and not head.is_pinned
-    if not head.table_leads and (head.is_pinned or has_room(head, is_held)):
+    if not (head.table_leads or pending.is_lost) and (head.is_pinned or has_room(head, is_held)):
         learn_matches(head, pending)
     if not (is_held or head.is_pinned):
         head.learned, head.pane_rows = head.learned + 1, head.pane_rows + 1
@@ -189,7 +191,7 @@ def _move_on(
             column.gaps.run = (column.gaps.run + 1) * cell.is_missing
         elif column.filters.seen:
             note_gap(column.gaps, cell.is_missing, is_vouched and not is_held, ends_stretch)
-        if cell.is_missing:
+        if cell.is_missing or cell.is_in_doubt:
             continue
         column.filters = cell.filters
         column.has_fractions |= cell.measured != np.floor(cell.measured)

@@ -34,13 +34,15 @@ RULES = _fields(
 # Where the arrays of a pass are, and their sizes. Handing them over one by one would take as long as a record does.
 JOB = _fields(
     **dict.fromkeys(("turns", "rows", "hints", "outcomes", "reports", "zone", "weights"), "i8"),
-    given="i8",  # for each numeric cell, what its inputs expect and the room that they give it. 0 with no inputs
+    given="i8",  # 0 with no inputs
     evidence="i8",  # 0 unless it is wanted
     count="i8",  # of rows
     width="i8",
     columns="i8",  # the numeric ones
     offsets="i8",  # in the zone's table
 )
+# The count of numbers that `Curves.given` has for each numeric cell.
+GIVEN = 3
 # For each record. All zeros says nothing.
 HINT = _fields(
     stamp="f8",  # its time cell, with the day and the month settled

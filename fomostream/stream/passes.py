@@ -8,7 +8,7 @@ import numpy as np
 from fomostream.compiled.threads import ROWS_PER_THREAD, in_parts
 from fomostream.gpu.dispatch import table_logits
 from fomostream.model.scorer import Model, Scorer
-from fomostream.stream.exchange import HINT, JOB, OUTCOME, REPORT
+from fomostream.stream.exchange import GIVEN, HINT, JOB, OUTCOME, REPORT
 from fomostream.stream.key import Key
 from fomostream.stream.step import Do, Workspace, advance
 
@@ -29,7 +29,7 @@ class Pass:
         self.turns = self._turns()
         self.hints, self.outcomes = np.zeros(len(rows), HINT), np.zeros(len(rows), OUTCOME)
         self.reports = np.empty((len(rows), len(self.schema.numeric)), REPORT)
-        self.given = np.empty((*self.reports.shape, 2)) if self.schema.inputs else None
+        self.given = np.empty((*self.reports.shape, GIVEN)) if self.schema.inputs else None
         # If it is set, it gets the evidence of each cell: (rows, columns, 2 * STATISTICS) of float32.
         self.evidence: np.ndarray | None = None
         # The rows as each key's table has seen them.

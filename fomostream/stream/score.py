@@ -68,10 +68,10 @@ def read(
         if column.is_counter:
             cell.counter = column.counter
             number = to_rate(cell.counter, number, pending.clock)
-        cell.measured, cell.offset, cell.stretch = number, 0, 1
+        cell.measured, cell.offset, cell.stretch, cell.is_in_doubt = number, 0, 1, False
         if len(given):
             # An input is expected to be NaN, so from here on it is as if missing.
-            cell.offset, cell.stretch = given[j, 0], given[j, 1]
+            cell.offset, cell.stretch, cell.is_in_doubt = given[j, 0], given[j, 1], given[j, 2] > 0
             number = (number - cell.offset) / cell.stretch
         elif column.is_angle and abs(number) <= TURN:
             cell.offset = TURN * np.rint((number - column.origin) / TURN)

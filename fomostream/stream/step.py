@@ -16,7 +16,7 @@ from fomostream.model.kernels.time_weights import TIME_WEIGHTS
 from fomostream.stream.blame import report
 from fomostream.stream.commit import commit, has_room, keep
 from fomostream.stream.conformal import score_at
-from fomostream.stream.exchange import HINT, OUTCOME, REPORT
+from fomostream.stream.exchange import GIVEN, HINT, OUTCOME, REPORT
 from fomostream.stream.score import score
 
 
@@ -69,7 +69,7 @@ def advance(do: int, jobs: np.ndarray, first: int, stop: int, all_rules: np.ndar
     hints, outcomes = carray(pointer(job.hints), job.count, HINT), carray(pointer(job.outcomes), job.count, OUTCOME)
     reports = carray(pointer(job.reports), (job.count, job.columns), REPORT)
     evidence = carray(pointer(job.evidence), (job.count, job.columns, 2 * STATISTICS), _EVIDENCE)
-    given = carray(pointer(job.given), (job.count, job.columns if job.given else 0, 2), _REAL)
+    given = carray(pointer(job.given), (job.count, job.columns if job.given else 0, GIVEN), _REAL)
     zone, weights = carray(pointer(job.zone), (2, job.offsets), _REAL), carray(pointer(job.weights), 1, TIME_WEIGHTS)[0]
     pending = carray(pointer(workspace), 1, PENDING)[0]
     cells = carray(pointer(workspace + _PENDING_BYTES), job.columns, CELL)

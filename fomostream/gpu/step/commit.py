@@ -14,6 +14,7 @@ from fomostream.gpu.step.relations import learn_relations
 from fomostream.gpu.step.score import sense
 from fomostream.gpu.step.setup import Pending, Setup
 from fomostream.schema.stamps import DAY
+from fomostream.signals.matches import UNRELATED
 from fomostream.stream.admission import NEUTRAL
 from fomostream.stream.commit import LONGEST_ONSET, LONGEST_TAMED, SETTLING, SOON, STILL_WILD, USUAL_RECORDS, WILD
 from fomostream.stream.exchange import Like
@@ -48,7 +49,10 @@ def commit(block: Fields, row: Tensor, hint: Fields, setup: Setup, pending: Pend
     is_wild = cell.is_unfamiliar & (cell.filters.forecast_error.abs() > wild * column.filters.forecast_miss_64)
     is_early = episode.surprises <= LONGEST_TAMED * cell.is_far_out
     cell.value = where(is_wild & is_surprising & is_early, cell.filters.forecast, cell.value)
-    sense(head, column, hint, setup, cell, mask, learns=mask & ~head.table_leads & (head.is_pinned | has_room))
+    # Distances that have grown this far have nothing more to tell, and would be slow to come down.
+    is_lost = is_out & (cell.filters.context_match_few[:, :1].square() > UNRELATED)
+    learns = mask & ~head.table_leads & ~is_lost & (head.is_pinned | has_room)
+    sense(head, column, hint, setup, cell, mask, learns)
     episode.set(mask, surprises=(episode.surprises + 1) * is_surprising)
     _move_on(head, column, setup, pending, is_held, is_adopted | is_given, mask)
 
@@ -85,7 +89,7 @@ def _summarise(
     head: Fields, column: Fields, cell: Pending, is_out: Tensor, is_odd: Tensor, is_learned: Tensor, mask: Tensor
 ) -> None:
     band, episode, is_open = column.band, head.episode, head.episode.held > 0
-    is_learned = is_learned & ~cell.is_missing
+    is_learned = is_learned & cell.is_known
     is_inlier = is_learned & ~is_out
     learn_band(band, cell, is_inlier & ~band.is_troubled)
     band.set(mask, is_troubled=(band.is_troubled & is_open) | ((episode.cusum > 0) & cell.is_unfamiliar))
@@ -117,7 +121,7 @@ def _move_on(
     ends_stretch = (head.records + 1) % max(setup.context_size, 1000) == 0
     note_gap(column.gaps, cell.is_missing, is_vouched & ~is_held, ends_stretch, is_free & (column.filters.seen > 0))
 
-    is_present, carried = mask & ~cell.is_missing, {name: getattr(cell.filters, name) for name in filters.CARRIED}
+    is_present, carried = mask & cell.is_known, {name: getattr(cell.filters, name) for name in filters.CARRIED}
     column.filters.set(is_present, statistics=cell.statistics, **carried)
     column.has_fractions.logical_or_(is_present & (cell.measured != cell.measured.floor()))
     column.has_negatives.logical_or_(is_present & (cell.measured < 0) & ~is_held)

@@ -20,7 +20,7 @@ def expect_noise(column: Fields, cell: Pending) -> None:
 
 def learn_noise(column: Fields, cell: Pending, mask: Tensor) -> None:
     """Before the filters move on."""
-    mask, least, learned = mask & ~cell.is_missing & (column.panes > 0), LEAST_NOISE * column.spread, column.learned
+    mask, least, learned = mask & cell.is_known & (column.panes > 0), LEAST_NOISE * column.spread, column.learned
     excess = (cell.filters.scaled_error.square() + (least / cell.noise).square()).clamp(max=REACH**2) - 1
     noise = column.noise + (excess / (learned / 4 + 1.5).clamp(max=SPAN)).log1p() / 2
     surprise = excess * (RATE + YOUNG_RATE / (1 + learned / YOUTH))

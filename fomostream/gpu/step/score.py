@@ -83,7 +83,7 @@ def read(head: Fields, column: Fields, row: Tensor, given: Tensor | None, setup:
         cell.offset, cell.stretch = where(column.is_angle & (cell.measured.abs() <= TURN), TURN * turns, 0), 1
     else:
         # An input is expected to be NaN, so from here on it is as if missing.
-        cell.offset, cell.stretch = given.unbind(2)
+        cell.offset, cell.stretch, doubts = given.unbind(2)
     number = (cell.measured - cell.offset) / cell.stretch
     raw, cell.is_missing = (number / 2 - column.origin / 2) / column.unit * 2, number.isnan()
     cell.raw, cell.season = raw.clamp(-REACH, REACH), _season(head, column, setup)
@@ -91,6 +91,7 @@ def read(head: Fields, column: Fields, row: Tensor, given: Tensor | None, setup:
     is_timed = head.has_clock & setup.rules.uses_order
     cell.usual = calendar.usual_at(column.calendar, calendar.slot_of(pending.clock.wall), head.is_pinned, is_timed)
     calendar.adjust(column.calendar, cell)
+    cell.is_known = ~cell.is_missing if given is None else ~cell.is_missing & (doubts == 0)
     cell.value = where(cell.is_missing, column.filters.last, cell.value)
     cell.is_novel = cell.is_missing & (column.panes > 0) & ~column.gaps.is_excused & is_overlong(column.gaps)
     varies = column.high > column.low

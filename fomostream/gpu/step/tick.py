@@ -12,7 +12,7 @@ from fomostream.gpu.step.commit import commit
 from fomostream.gpu.step.fields import Fields
 from fomostream.gpu.step.score import score
 from fomostream.gpu.step.setup import Setup
-from fomostream.stream.exchange import HINT, OUTCOME, REPORT
+from fomostream.stream.exchange import GIVEN, HINT, OUTCOME, REPORT
 
 # What may be read through `Block.counts`.
 COUNTS = np.dtype(
@@ -29,7 +29,7 @@ def layouts(width: int, columns: int, capacity: int, has_inputs: bool) -> tuple[
     """For each key: its block, what goes up for a tick, and what comes down."""
     block = [("head", HEAD, (1,)), ("columns", COLUMN, (columns,)), ("cells", "f8", (1, capacity, width))]
     up = [("row", "f8", (1, width)), ("hint", HINT, (1,)), ("has_record", "?", (1,))]
-    up += [("given", "f8", (columns, 2))] * has_inputs
+    up += [("given", "f8", (columns, GIVEN))] * has_inputs
     down = [
         ("outcome", OUTCOME, (1,)),
         ("reports", REPORT, (columns,)),
