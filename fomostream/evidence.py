@@ -137,6 +137,11 @@ class Trait(Slots):
 
 # These are the same for all of a row's cells.
 OF_THE_ROW = [*list(Statistic)[Statistic.CONTEXT_MATCH_FEW : Statistic.FLOOR], Statistic.TABLE_LOGIT]
+BY_MATCHING = [
+    Statistic.ANALOGUE_ERROR,
+    Statistic.ANALOGUE_MISS_8,
+    *list(Statistic)[Statistic.CONTEXT_MATCH_FEW : Statistic.MAHALANOBIS],
+]
 BOUNDS = [Statistic.FLOOR, Statistic.CEILING]
 # For the first a low value is no sign of a fault, and for the second a high one is not.
 ONLY_HIGH = [

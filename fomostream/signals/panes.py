@@ -26,7 +26,17 @@ from fomostream.compiled.lanes import (
     sqrt,
     store,
 )
-from fomostream.evidence import BOUNDS, LEVEL_BOUND, ONLY_HIGH, ONLY_LOW, STATISTICS, UNITLESS, Statistic, Trait
+from fomostream.evidence import (
+    BOUNDS,
+    BY_MATCHING,
+    LEVEL_BOUND,
+    ONLY_HIGH,
+    ONLY_LOW,
+    STATISTICS,
+    UNITLESS,
+    Statistic,
+    Trait,
+)
 
 TAIL_PANES = 2
 # A young column's panes are this small, and are merged in pairs as they run out.
@@ -40,16 +50,19 @@ LEAST_REACH, LEAST_SHARE = 0.06, 0.05
 # That of a floor or a ceiling. It has had few occasions to move, so it gets its own deviation more, and the second
 # too until the context has outgrown the third.
 LEAST_BOUND, YOUNG_BOUND, YOUNG_ROWS = 0.003, 0.03, 1000.0
+# A column that sways slowly, and by no cycle, soon goes where nothing matches it. Matches get this share of that sway.
+SWAY = 0.3
 # A column's spread is at least this share of its range, or a rare flag would be a million deviations out.
 RANGE_SHARE = 0.08
 LEAST_SPREAD = 1e-5
 FAR = 1e30
 MEAN, VARIANCE, LEAST, MOST, LEAST_OF_ALL, MOST_OF_ALL = (each.value for each in Summary)
 _SQUARES, _SPARE = len(Summary) + np.arange(2)
-_LEVEL = Statistic.LEVEL.value
+_LEVEL, _SEASON_ERROR = Statistic.LEVEL.value, Statistic.SEASON_ERROR.value
 _COUNTS = np.array([[each not in barred for each in Statistic] for barred in (ONLY_HIGH, ONLY_LOW)], np.float32)
 _LEAST = np.array([LEAST_BOUND if each in BOUNDS else LEAST_REACH for each in Statistic], np.float32)
 _IS_BOUND = np.array([each in BOUNDS for each in Statistic], np.float32)
+_BY_MATCHING = np.array([each in BY_MATCHING for each in Statistic], np.float32)
 _HAS_UNIT = np.array([each not in UNITLESS for each in Statistic], np.float32)
 _LEVEL_BOUND = np.array([each in LEVEL_BOUND for each in Statistic], np.float32)
 
@@ -163,6 +176,7 @@ def set_scales(column: Record, ordered: np.ndarray, columns: int, context_size: 
     further = clipped(between / (steps + 1e-30) - 1, 0, 8) * sqrt(between * gradual * (1000 / rows))
     store(ordered, (_SPARE, 0, 0), further)
     store(ordered, (_SPARE, 1, 0), sqrt(between + within))
+    store(ordered, (_SPARE, 2, 0), sqrt(between))
     further = maximum(further, load32(_LEVEL_BOUND, (0,)) * ordered[_SPARE, 0, _LEVEL])
 
     tail_rank, habit_rank = min(TAIL_PANES - 1, middle), min(HABIT_PANES - 1, middle)
@@ -183,6 +197,7 @@ def set_scales(column: Record, ordered: np.ndarray, columns: int, context_size: 
         + further
         + load32(_IS_BOUND, (0,)) * (sqrt(between + within) + young * column.spread)
     )
+    floor = fma(load32(_BY_MATCHING, (0,)) * unit, SWAY * ordered[_SPARE, 2, _SEASON_ERROR] / column.spread, floor)
     deviation = sqrt(load32(ordered, (_SQUARES, middle, 0)))
     bulk_width = tail_width = skew = splat32(0)
     retired = HABIT_PANES * min(-(-column.panes_left // PANES), 2)

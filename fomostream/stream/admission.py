@@ -26,9 +26,8 @@ RELAPSE = 0.01
 UNFAMILIAR = 1.15
 # An episode is over after this many records that were not held out. Repeats that come sooner are the same occasion.
 CALM = 40
-# However long an episode is, only its first records count towards calibration: the first of these over the count of
-# scores, but between the others. The less a key has seen, the likelier an episode is only more of its normal.
-COUNTED, FEWEST_COUNTED, MOST_COUNTED = 64_000.0, 40.0, 128.0
+# However long an episode is, only this many of its records count towards calibration.
+COUNTED = 64
 # A column is getting worse if it has moved away by this many of its long average's tails, and standard errors.
 WORSE_TAILS, WORSE_ERRORS = 1.5, 3.0
 LONGEST_SPAN = 256.0
@@ -64,11 +63,6 @@ def admit(head: Record, columns: np.ndarray, hint: Record, rules: Record, pendin
     has_settled = _has_settled(head, columns, rules, now)
     is_adopted = hint.status == _ADOPTING if hint.status else has_settled or is_accepted
     return _ADOPTING if is_adopted else _HELD, is_odd
-
-
-@inlined
-def is_counted(episode: Record, scores: int) -> bool:
-    return episode.held <= clip(COUNTED / (scores + 1), FEWEST_COUNTED, MOST_COUNTED)
 
 
 @inlined

@@ -9,12 +9,9 @@ from fomostream.gpu.step.scalars import divided
 from fomostream.gpu.step.setup import Pending, Setup
 from fomostream.stream.admission import (
     CALM,
-    COUNTED,
-    FEWEST_COUNTED,
     HIGH,
     LONGEST_SPAN,
     MOST,
-    MOST_COUNTED,
     NEUTRAL,
     RELAPSE,
     UNUSUAL,
@@ -49,11 +46,6 @@ def admit(
     has_settled = _has_settled(head, column, setup, now, may_adopt)
     is_adopted = may_adopt & where(is_given, hint.status == Status.ADOPTING, has_settled | is_accepted)
     return where(is_adopted, Status.ADOPTING.value, where(is_held, Status.HELD.value, Status.ADMITTED.value)), is_odd
-
-
-def is_counted(episode: Fields, scores: Tensor) -> Tensor:
-    held = episode.held
-    return (held <= FEWEST_COUNTED) | ((held <= MOST_COUNTED) & (held * (scores + 1) <= COUNTED))
 
 
 def latest_span(column: Fields) -> Tensor:

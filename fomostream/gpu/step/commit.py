@@ -4,7 +4,7 @@ from torch import Tensor, where
 
 from fomostream.block.layout import RING_STEP, Pattern, Status
 from fomostream.gpu.step import calendar, filters, panes
-from fomostream.gpu.step.admission import admit, is_counted, latest_span
+from fomostream.gpu.step.admission import admit, latest_span
 from fomostream.gpu.step.bands import learn_band
 from fomostream.gpu.step.conformal import calibrate
 from fomostream.gpu.step.fields import Fields, gather, indices, pick, put, scatter
@@ -15,7 +15,7 @@ from fomostream.gpu.step.score import sense
 from fomostream.gpu.step.setup import Pending, Setup
 from fomostream.schema.stamps import DAY
 from fomostream.signals.matches import UNRELATED
-from fomostream.stream.admission import NEUTRAL
+from fomostream.stream.admission import COUNTED, NEUTRAL
 from fomostream.stream.commit import LONGEST_ONSET, LONGEST_TAMED, SETTLING, SOON, STILL_WILD, USUAL_RECORDS, WILD
 from fomostream.stream.exchange import Like
 
@@ -34,7 +34,7 @@ def commit(block: Fields, row: Tensor, hint: Fields, setup: Setup, pending: Pend
         is_learned & ~(pending.is_dismissed | pending.is_blank) & ((head.learned >= SETTLING) | head.table_leads)
     )
     calibrate(calibrator, pending.logit - pending.bias, calibrates & ~is_out)
-    calibrator.censored.add_(calibrates & is_out & is_counted(episode, calibrator.count))
+    calibrator.censored.add_(calibrates & is_out & (episode.held <= COUNTED))
     _summarise(head, column, cell, is_out, is_odd, is_learned, mask)
 
     # The records that led up to an episode were admitted on trust.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, where
 
 from fomostream.block.layout import HABIT_PANES, PANES, Summary
-from fomostream.evidence import BOUNDS, LEVEL_BOUND, ONLY_HIGH, ONLY_LOW, UNITLESS, Statistic, Trait
+from fomostream.evidence import BOUNDS, BY_MATCHING, LEVEL_BOUND, ONLY_HIGH, ONLY_LOW, UNITLESS, Statistic, Trait
 from fomostream.gpu.step.fields import Fields, assign, constant, indices, pick, put
 from fomostream.signals.panes import (
     FAR,
@@ -22,6 +22,7 @@ from fomostream.signals.panes import (
     MOST,
     MOST_OF_ALL,
     RANGE_SHARE,
+    SWAY,
     TAIL_PANES,
     VARIANCE,
     YOUNG_BOUND,
@@ -131,6 +132,8 @@ def set_scales(column: Fields, context_size: int, mask: Tensor) -> None:
     least = where(_among(BOUNDS, n), LEAST_BOUND, LEAST_REACH) * unit
     young = YOUNG_BOUND * (YOUNG_ROWS / rows).clamp(max=1) ** 2 * unit
     floor, bulks, tails = least + LEAST_SHARE * typical_width + further + _among(BOUNDS, n) * (overall + young), [], []
+    sway = SWAY * between[..., Statistic.SEASON_ERROR].sqrt() / column.spread
+    floor = floor + _among(BY_MATCHING, n) * unit * sway.float()[..., None]
     has_left = (indices(2, n) * PANES < column.panes_left[..., None])[..., None, None]
     for side, (sign, extreme, kind, of_all) in enumerate(
         [(-1, lowest, LEAST, LEAST_OF_ALL), (1, highest, MOST, MOST_OF_ALL)]
