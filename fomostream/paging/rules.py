@@ -1,6 +1,6 @@
 """What a record adds to its key's CUSUM, which changes may open an incident, and how much calm closes one.
 
-A record adds its logit, less a reference. But on a quiet stream a rare record may have a low logit, so it adds its
+A record adds a share of its logit. But on a quiet stream a rare record may have a low logit, so it adds its
 rarity where that is more. Rarity is also what gives `--false-incident-every` its meaning.
 """
 
@@ -18,9 +18,10 @@ from fomostream.stream.admission import UNUSUAL
 ONGOING, WARNING, CRITICAL = 3.0, 6.0, 15.0
 # A record adds at most the first, so that a blip is never critical. One that adds nothing takes the second off.
 MOST_GAIN, LEAK = 7.0, 1.5
-REFERENCE_LOGIT = 1.0
+# Many statistics see the same blip, and each record of a fault, so a logit counts for this share of itself.
+LOGIT_SHARE = 0.5
 # By default, rarity counts as for one false incident in the first of these many records. Logits count as they do for
-# any up to the second. Beyond that, the reference rises by the third for each factor of e.
+# any up to the second. Beyond that, they lose the third for each factor of e.
 DEFAULT_EVERY, LOGITS_EVERY, STRICTER = 300_000, 8_000, 3.3
 # By default an incident closes after this many seconds of calm, but between these many records.
 CALM_SECONDS, FEWEST_CALM, MOST_CALM = 1500.0, 10, 60
@@ -40,8 +41,8 @@ class Rules:
         self.min_changes = dict(map(read_min_change, settings.min_change))
 
     def suspects(self, scores: np.ndarray, p_values: np.ndarray) -> np.ndarray:
-        """The records that can add anything. Only these need their causes."""
-        return (p_values <= self.rare) | ((p_values <= UNUSUAL) & (scores > REFERENCE_LOGIT))
+        """The records that can add anything. Only these need their causes. A logit of 0 scores log 2."""
+        return (p_values <= self.rare) | ((p_values <= UNUSUAL) & (scores > math.log(2)))
 
     def gain(self, score: float, p_value: float, pace: float) -> float:
         """`pace` is the key's seconds for each record."""
@@ -51,7 +52,7 @@ class Rules:
         # A p-value past the context's size is extrapolated, and for heavy tails too small. So more is asked of it.
         rarity = (math.log(onset / p_value) - strictness / 2) / math.log(onset * max(records or DEFAULT_EVERY, 100))
         logit = score + math.log(-math.expm1(-score)) if score > 0 else -math.inf
-        return min(max(WARNING * rarity, logit - REFERENCE_LOGIT - STRICTER * strictness), MOST_GAIN)
+        return min(max(WARNING * rarity, LOGIT_SHARE * logit - STRICTER * strictness), MOST_GAIN)
 
     def is_over(self, records: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """After so much calm. Seconds are NaN with no clock."""

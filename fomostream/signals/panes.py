@@ -48,7 +48,7 @@ ADOPTED_PANES = 6 + LAGGING_PANES
 # The least reach, in spreads of the column, and as a share of the statistic's range in a typical pane.
 LEAST_REACH, LEAST_SHARE = 0.06, 0.05
 # That of a floor or a ceiling. It has had few occasions to move, so it gets its own deviation more, and the second
-# too until the context has outgrown the third.
+# too in a context of the third. That falls with the square of the rows.
 LEAST_BOUND, YOUNG_BOUND, YOUNG_ROWS = 0.003, 0.03, 1000.0
 # A column that sways slowly, and by no cycle, soon goes where nothing matches it. Matches get this share of that sway.
 SWAY = 0.3
@@ -190,7 +190,7 @@ def set_scales(column: Record, ordered: np.ndarray, columns: int, context_size: 
     unit = fma(load32(_HAS_UNIT, (0,)), column.spread - 1, 1)
     typical_width = maximum(load32(ordered, (MOST, middle, 0)) - load32(ordered, (LEAST, last - middle, 0)), 0)
     least = load32(_LEAST, (0,)) * unit
-    young = YOUNG_BOUND * min(YOUNG_ROWS / rows, 1.0) ** 2
+    young = YOUNG_BOUND * (YOUNG_ROWS / rows) ** 2
     floor = (
         least
         + LEAST_SHARE * typical_width

@@ -26,8 +26,9 @@ RELAPSE = 0.01
 UNFAMILIAR = 1.15
 # An episode is over after this many records that were not held out. Repeats that come sooner are the same occasion.
 CALM = 40
-# However long an episode is, only this many of its records count towards calibration.
-COUNTED = 64
+# However long an episode is, only this many of its records count towards calibration, and at most this share of the
+# scores, or a young key's first fault would hide itself.
+COUNTED, COUNTED_SHARE = 64, 0.07
 # A column is getting worse if it has moved away by this many of its long average's tails, and standard errors.
 WORSE_TAILS, WORSE_ERRORS = 1.5, 3.0
 LONGEST_SPAN = 256.0

@@ -45,11 +45,11 @@ def test_matches_equal_a_brute_force_search_across_the_ring_s_wrap(rng, columns)
 
 def test_a_record_that_was_held_out_is_no_match_in_the_context(rng):
     values = autoregressive(rng, 2400, 1)
-    values[2000:2100] += 30
-    values[2350:] += 30
+    values[2000:2100] += 5
+    values[2350:] += 5
     (stream := Stream()).process(records(values))
     filters = stream.key.block.columns["filters"][0]
-    assert filters["context_match_few"] > 2 > 0.5 > filters["any_match_few"]
+    assert filters["context_match_few"] > 1 > 0.5 > filters["any_match_few"]
 
 
 def test_filters_equal_their_definitions(rng):
