@@ -26,9 +26,8 @@ RELAPSE = 0.01
 UNFAMILIAR = 1.15
 # An episode is over after this many records that were not held out. Repeats that come sooner are the same occasion.
 CALM = 40
-# However long an episode is, only this many of its records count towards calibration, and at most this share of the
-# scores, or a young key's first fault would hide itself.
-COUNTED, COUNTED_SHARE = 64, 0.07
+# However long an episode is, only this many of its records count towards calibration.
+COUNTED = 64
 # A column is getting worse if it has moved away by this many of its long average's tails, and standard errors.
 WORSE_TAILS, WORSE_ERRORS = 1.5, 3.0
 LONGEST_SPAN = 256.0
@@ -44,7 +43,8 @@ def admit(head: Record, columns: np.ndarray, hint: Record, rules: Record, pendin
     episode, p_value, now, is_fault = head.episode, pending.p_value, pending.clock.reached, hint.like == _FAULT
     episode.cusum = clip(episode.cusum + max(math.log(NEUTRAL / p_value), pending.logit), 0.0, MOST)
     # An episode's own first records raise its p-values, so the logit may speak for it too.
-    is_unusual, is_relapse = p_value <= UNUSUAL or pending.logit > 0, p_value <= RELAPSE and episode.held > 0
+    is_unusual = p_value <= UNUSUAL or (pending.logit > 0 and episode.held > 0)
+    is_relapse = p_value <= RELAPSE and episode.held > 0
     is_odd = pending.is_unfamiliar and (is_unusual if episode.cusum > HIGH else is_relapse)
     is_held = is_fault or (hint.status != _ADMITTED if hint.status else is_odd and head.is_warm)
 

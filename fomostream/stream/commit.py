@@ -17,7 +17,7 @@ from fomostream.signals.gaps import note_gap
 from fomostream.signals.matches import UNRELATED, find_period, learn_matches
 from fomostream.signals.noise import learn_noise
 from fomostream.signals.relations import fit_relations, learn_relations
-from fomostream.stream.admission import COUNTED, COUNTED_SHARE, NEUTRAL, admit, latest_span
+from fomostream.stream.admission import COUNTED, NEUTRAL, admit, latest_span
 from fomostream.stream.conformal import calibrate, fit_tail
 from fomostream.stream.exchange import Like
 from fomostream.stream.score import sense
@@ -60,7 +60,7 @@ def commit(
     if is_learned and not (pending.is_dismissed or pending.is_blank) and (head.learned >= SETTLING or head.table_leads):
         if not is_held:
             calibrate(calibrator, pending.logit - pending.bias)
-        calibrator.censored += is_held and episode.held <= min(COUNTED, COUNTED_SHARE * calibrator.count)
+        calibrator.censored += is_held and episode.held <= COUNTED
     _summarise(head, columns, cells, is_held, is_odd, is_learned)
     # Distances that have grown this far have nothing more to tell, and would be slow to come down.
     pending.is_lost = is_held and pending.matches[0] ** 2 > UNRELATED

@@ -29,7 +29,7 @@ def admit(
     episode.set(mask, cusum=(episode.cusum + (NEUTRAL / p_value).log().maximum(pending.logit)).clamp(0, MOST))
     is_open, is_given = episode.held > 0, hint.status != 0
     # An episode's own first records raise its p-values, so the logit may speak for it too.
-    is_unusual, is_relapse = (p_value <= UNUSUAL) | (pending.logit > 0), is_open & (p_value <= RELAPSE)
+    is_unusual, is_relapse = (p_value <= UNUSUAL) | ((pending.logit > 0) & is_open), is_open & (p_value <= RELAPSE)
     is_odd = pending.is_unfamiliar & where(episode.cusum > HIGH, is_unusual, is_relapse)
     is_held = is_fault | where(is_given, hint.status != Status.ADMITTED, is_odd & head.is_warm)
 

@@ -15,7 +15,7 @@ from fomostream.gpu.step.score import sense
 from fomostream.gpu.step.setup import Pending, Setup
 from fomostream.schema.stamps import DAY
 from fomostream.signals.matches import UNRELATED
-from fomostream.stream.admission import COUNTED, COUNTED_SHARE, NEUTRAL
+from fomostream.stream.admission import COUNTED, NEUTRAL
 from fomostream.stream.commit import LONGEST_ONSET, LONGEST_TAMED, SETTLING, SOON, STILL_WILD, USUAL_RECORDS, WILD
 from fomostream.stream.exchange import Like
 
@@ -34,8 +34,7 @@ def commit(block: Fields, row: Tensor, hint: Fields, setup: Setup, pending: Pend
         is_learned & ~(pending.is_dismissed | pending.is_blank) & ((head.learned >= SETTLING) | head.table_leads)
     )
     calibrate(calibrator, pending.logit - pending.bias, calibrates & ~is_out)
-    counted = (COUNTED_SHARE * calibrator.count.double()).clamp(max=COUNTED)
-    calibrator.censored.add_(calibrates & is_out & (episode.held <= counted))
+    calibrator.censored.add_(calibrates & is_out & (episode.held <= COUNTED))
     _summarise(head, column, cell, is_out, is_odd, is_learned, mask)
 
     # The records that led up to an episode were admitted on trust.

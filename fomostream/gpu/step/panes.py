@@ -25,7 +25,7 @@ from fomostream.signals.panes import (
     SWAY,
     TAIL_PANES,
     VARIANCE,
-    YOUNG_BOUND,
+    YOUNG_BOUND_ROWS,
     YOUNG_ROWS,
 )
 
@@ -130,8 +130,8 @@ def set_scales(column: Fields, context_size: int, mask: Tensor) -> None:
     unit = where(_among(UNITLESS, n), 1, (column.spread - 1).float()[..., None] + 1)
     typical_width = (lowest(MOST, middle) - highest(LEAST, middle)).clamp(min=0)
     least = where(_among(BOUNDS, n), LEAST_BOUND, LEAST_REACH) * unit
-    young = YOUNG_BOUND * (YOUNG_ROWS / rows.clamp(min=1)) ** 2 * unit
-    floor, bulks, tails = least + LEAST_SHARE * typical_width + further + _among(BOUNDS, n) * (overall + young), [], []
+    young = (where(_among(BOUNDS, n), YOUNG_BOUND_ROWS, YOUNG_ROWS) / rows.clamp(min=1)) ** 2 * unit
+    floor, bulks, tails = least + LEAST_SHARE * typical_width + further + _among(BOUNDS, n) * overall + young, [], []
     sway = SWAY * between[..., Statistic.SEASON_ERROR].sqrt() / column.spread
     floor = floor + _among(BY_MATCHING, n) * unit * sway.float()[..., None]
     has_left = (indices(2, n) * PANES < column.panes_left[..., None])[..., None, None]
