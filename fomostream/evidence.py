@@ -1,7 +1,8 @@
 """All the evidence that the network is given, by name. A checkpoint records the VERSION that it was trained on.
 
 Version 1 is the table evidence alone: `Cell` and `Row`. Version 2 adds the time evidence, `Statistic`, as far as
-`ANY_MATCH_DOZENS`. Version 3 has the rest of it, and places it against what earlier records had when they arrived.
+`ANY_MATCH_DOZENS`. Version 3 drops a few of those, adds the rest, and places it against what earlier records had
+when they arrived.
 """
 
 from enum import IntEnum, auto

@@ -56,6 +56,8 @@ YOUNG_ROWS, YOUNG_BOUND_ROWS = 16.0, 175.0
 SWAY = 0.3
 # A column's spread is at least this share of its range, or a rare flag would be a million deviations out.
 RANGE_SHARE = 0.08
+# Matches are measured in spreads, and would all look far if one fell at once as an event left the context.
+SHRINKING = 0.96
 LEAST_SPREAD = 1e-5
 FAR = 1e30
 MEAN, VARIANCE, LEAST, MOST, LEAST_OF_ALL, MOST_OF_ALL = (each.value for each in Summary)
@@ -188,7 +190,8 @@ def set_scales(column: Record, ordered: np.ndarray, columns: int, context_size: 
     spread = max(ordered[_SPARE, 1, _LEVEL], RANGE_SHARE * (column.high - column.low))
     if spread < LEAST_SPREAD:
         spread = RANGE_SHARE * (ordered[MOST_OF_ALL, last, _LEVEL] - ordered[LEAST_OF_ALL, 0, _LEVEL])
-    column.spread = spread if spread >= LEAST_SPREAD else column.spread
+    if spread >= LEAST_SPREAD:
+        column.spread = max(spread, SHRINKING * column.spread * (column.panes_left > 0))
 
     unit = fma(load32(_HAS_UNIT, (0,)), column.spread - 1, 1)
     typical_width = maximum(load32(ordered, (MOST, middle, 0)) - load32(ordered, (LEAST, last - middle, 0)), 0)

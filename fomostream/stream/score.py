@@ -122,6 +122,9 @@ def sense(head: Record, columns: np.ndarray, hint: Record, pending: Record, cell
     for j in range(len(columns)):
         column, cell, found = columns[j], cells[j], pending.matches
         few, dozens = earlier(head, column, max(head.few_lag, 1)), earlier(head, column, max(head.dozens_lag, 1))
+        if column.panes:
+            # What once came after a like stretch may have been a fault.
+            few, dozens = clip(few, column.low, column.high), clip(dozens, column.low, column.high)
         if column.is_angle:
             few, dozens = unwind(cell, TURN / column.unit, few, dozens)
         follow(column, cell, few, dozens)

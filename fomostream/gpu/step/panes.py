@@ -22,6 +22,7 @@ from fomostream.signals.panes import (
     MOST,
     MOST_OF_ALL,
     RANGE_SHARE,
+    SHRINKING,
     SWAY,
     TAIL_PANES,
     VARIANCE,
@@ -125,7 +126,9 @@ def set_scales(column: Fields, context_size: int, mask: Tensor) -> None:
     widest = (highest(MOST_OF_ALL, 0 * n) - lowest(LEAST_OF_ALL, 0 * n))[..., _LEVEL]
     spread = where(spread < LEAST_SPREAD, RANGE_SHARE * widest.double(), spread)
     column.set(mask, centre=centre[..., _LEVEL], low=low, high=high, centres=centre)
-    column.set(mask & (spread >= LEAST_SPREAD), spread=spread)
+    column.set(
+        mask & (spread >= LEAST_SPREAD), spread=spread.maximum(SHRINKING * column.spread * (column.panes_left > 0))
+    )
 
     unit = where(_among(UNITLESS, n), 1, (column.spread - 1).float()[..., None] + 1)
     typical_width = (lowest(MOST, middle) - highest(LEAST, middle)).clamp(min=0)

@@ -107,6 +107,8 @@ def sense(
     relate(column, cell)
     expect_noise(column, cell)
     analogues = (earlier(head, column, lag.clamp(min=1), setup) for lag in (head.few_lag, head.dozens_lag))
+    # What once came after a like stretch may have been a fault.
+    analogues = (where(column.panes > 0, each.clamp(column.low, column.high), each) for each in analogues)
     filters.follow(column, cell, *filters.unwind(column, cell, *analogues))
     # Where rows have no order, the table layers find their neighbours.
     found = match(head, column, cell, setup, mask & ~head.table_leads, learns)
