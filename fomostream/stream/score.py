@@ -28,8 +28,8 @@ from fomostream.stream.exchange import Like
 
 # In a column's unit. The log of how far a value goes beyond this is added to the logit, which so has no ceiling.
 REACH = 1e6
-# Of the time layer and the table layers, one leads. The other counts once its logit nears the knee.
-# Time evidence then counts steeply, since the table layers' logits have the longer tail.
+# Of the time layer and the table layers, one leads. The other counts once its logit nears the knee, and then steeply,
+# since it is there for what the leader cannot tell apart.
 KNEE, STEEPNESS = -2.0, 2.0
 # A first-time category or gap, and a record like a confirmed fault, get at most the first two p-values. One like a
 # dismissed alarm gets at least the third.
@@ -183,7 +183,7 @@ def score(
         by_time = STEEPNESS * softplus(logit - KNEE) if rules.uses_order and len(columns) else 0.0
         logit, pending.bias = hint.table_logit + by_time, 0
     elif hint.has_table:
-        logit += softplus(hint.table_logit - KNEE)
+        logit += STEEPNESS * softplus(hint.table_logit - KNEE)
 
     # What no pretrained network can know: an operator's verdicts, and that a category or a gap is new.
     plain, calibrator = logit, head.calibrator

@@ -46,7 +46,7 @@ def score(
     sense(head, column, hint, setup, cell, mask)
     logit = logit + weigh(head, column, setup, pending) + head.bias
     by_time = STEEPNESS * softplus(logit - KNEE) if setup.rules.uses_order else 0
-    by_table = hint.has_table * softplus(hint.table_logit - KNEE)
+    by_table = hint.has_table * STEEPNESS * softplus(hint.table_logit - KNEE)
     logit, bias = where(head.table_leads, hint.table_logit + by_time, logit + by_table), head.bias * ~head.table_leads
     pending.logit, pending.bias = logit + hint.boost, bias
 
