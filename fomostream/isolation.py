@@ -43,20 +43,21 @@ def isolated(work: Callable[[slice], Result], size: int, reject: Reject) -> Resu
 
     `reject` must make its row harmless. If the work fails even then, no record was to blame, and the error stands.
     """
+    return (_attempt(work, 0, size, reject) or [work(slice(0, size))])[0]
 
-    def attempt(start: int, stop: int) -> list[Result]:
-        try:
-            return [work(slice(start, stop))]
-        except Exception as error:
-            cause = cause_of(error)
-        if stop - start == 1:
-            reject(start, cause)
-        elif stop > start:
-            attempt(start, middle := (start + stop) // 2)
-            attempt(middle, stop)
-        return []
 
-    return (attempt(0, size) or [work(slice(0, size))])[0]
+def _attempt(work: Callable[[slice], Result], start: int, stop: int, reject: Reject) -> list[Result]:
+    """As a closure it would refer to itself, and keep its batch in memory until a full collection."""
+    try:
+        return [work(slice(start, stop))]
+    except Exception as error:
+        cause = cause_of(error)
+    if stop - start == 1:
+        reject(start, cause)
+    elif stop > start:
+        _attempt(work, start, middle := (start + stop) // 2, reject)
+        _attempt(work, middle, stop, reject)
+    return []
 
 
 @cache

@@ -32,7 +32,9 @@ _lock = threading.Lock()
 def _take_row(size: int) -> tuple[_Chunk, int]:
     with _lock:
         slab = _slabs[size]
-        if (chunk := next((each for each in slab if each.freed or each.unused), None)) is None:
+        # A row that was freed still has its pages, so it goes first.
+        roomy = [each for each in slab if each.freed] or [each for each in slab if each.unused]
+        if (chunk := next(iter(roomy), None)) is None:
             slab.add(chunk := _Chunk(max(min(sum(len(each.rows) for each in slab), LARGEST_CHUNK // size), 1), size))
         if not chunk.freed:
             return chunk, chunk.unused.pop()

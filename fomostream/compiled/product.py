@@ -1,9 +1,13 @@
 """The matrix product behind both the neighbour search and the network."""
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 
 from fomostream.compiled.compiler import inlined, step
 from fomostream.compiled.lanes import LANES, Lanes, aligned, fma, load, number, padded, splat, store
+
+# Without AVX-512, the registers hold the sums of one panel only.
+_IN_PAIRS = get_host_cpu_features().get("avx512f", False)
 
 
 def pack(weights: np.ndarray, bias: np.ndarray, padding: float = 0.0) -> np.ndarray:
@@ -30,7 +34,7 @@ def add_products(sums: tuple[Lanes, ...], values: tuple[Lanes, ...], factor: Lan
 def affine(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
     """`out = rows @ weights + bias`. A row's sums run in one order in any batch, so batching changes no bit."""
     inputs, tiled = panels.shape[1] - 1, len(rows) - len(rows) % 4
-    for a in range(0, len(panels) if tiled else 0, 2):
+    for a in range(0, len(panels) if tiled else 0, 1 + _IN_PAIRS):
         b = min(a + 1, len(panels) - 1)
         left_bias, right_bias = load(panels, (a, inputs, 0)), load(panels, (b, inputs, 0))
         for row in range(0, tiled, 4):
@@ -46,7 +50,8 @@ def affine(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
                 right = add_products(right, values, load(panels, (b, k, 0)))
             for index in range(4):
                 store(out, (row + index, a * LANES), left[index])
-                store(out, (row + index, b * LANES), right[index])
+                if _IN_PAIRS:
+                    store(out, (row + index, b * LANES), right[index])
     for row in range(tiled, len(rows)):
         _affine_row(rows[row], panels, out[row])
 

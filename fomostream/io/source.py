@@ -3,7 +3,10 @@
 import os
 import stat
 from collections.abc import Iterator, Set
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -35,6 +38,16 @@ class TextSource(Source):
         self._reader.stop()
 
     def batches(self, key: str | None, dialect: Dialect, known: Set[str]) -> Iterator[tuple[Format, Parsed] | None]:
+        """Each is parsed while the last one is scored. `dialect` may be saved meanwhile, so it does not run ahead."""
+        items = self._parse(key, ahead := copy(dialect), known)
+        with ThreadPoolExecutor(1, "parser") as parser:
+            coming = parser.submit(list, islice(items, 1))
+            while ready := coming.result():
+                dialect.settle_as(ahead)
+                coming = parser.submit(list, islice(items, 1))
+                yield from ready
+
+    def _parse(self, key: str | None, dialect: Dialect, known: Set[str]) -> Iterator[tuple[Format, Parsed] | None]:
         head: list[bytes] = []
         form, reader = None, self._reader
         for lines in reader:

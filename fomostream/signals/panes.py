@@ -98,9 +98,10 @@ def summarise(summary: np.ndarray, statistics: Lanes, span: float) -> None:
 
 @inlined
 def stretch(summary: np.ndarray, statistics: Lanes, is_inlier: bool) -> None:
+    # Without the sums, LLVM would make masked stores of these, which some processors are very slow at.
     for least in range(LEAST if is_inlier else LEAST_OF_ALL, MOST_OF_ALL, 2):
-        store(summary, (least, 0), minimum(load32(summary, (least, 0)), statistics))
-        store(summary, (least + 1, 0), maximum(load32(summary, (least + 1, 0)), statistics))
+        store(summary, (least, 0), minimum(load32(summary, (least, 0)), statistics) + 0)
+        store(summary, (least + 1, 0), maximum(load32(summary, (least + 1, 0)), statistics) + 0)
 
 
 @step

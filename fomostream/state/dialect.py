@@ -28,6 +28,10 @@ class Dialect:
     # What a pivot held after the last of its batches that was delivered.
     half_made: dict[str, Any] = field(default_factory=dict)
 
+    def settle_as(self, other: "Dialect") -> None:
+        """Take all that a format writes. The rest comes with delivery."""
+        vars(self).update(vars(other), bookmark=self.bookmark, half_made=self.half_made)
+
     def change_half_made(self, changes: dict[str, Any]) -> None:
         """None takes an entry away."""
         for name, entry in changes.items():

@@ -63,33 +63,33 @@ def weigh_cell(weights: Record, column: Record, cell: Record, room: np.ndarray) 
 @step
 def set_gates(weights: Record, column: Record, room: np.ndarray) -> None:
     """The routers read the column's traits. With no time layer, every gate is 1."""
-    width, maps, read = weights.width, weights.maps, weights.statistics
+    width, read = weights.width, weights.statistics
     for trait in range(TRAITS):
         store(room, (_NORMED, trait, 0), load32(column.traits, (trait, 0)))
     for feature in range(width):
         store(room, (_TOKENS, feature, 0), load32(weights.embeddings, (feature, 0)))
-    _affine(maps, _TRAIT, room, _NORMED, np.int64(TRAITS), _TOKENS, width)
+    _affine(weights, _TRAIT, room, _NORMED, np.int64(TRAITS), _TOKENS, width)
     if weights.routers:
         _normalise(room, width)
         for feature in range(width):
             store(room, (_QUERIES, feature, 0), load32(weights.router_queries, (feature, 0)))
             store(room, (_SUMMARY, feature, 0), load32(weights.router_tokens, (feature, 0)))
             store(room, (_READ, feature, 0), splat32(0))
-        _affine(maps, _GATHER_KEY, room, _NORMED, width, _KEYS, width)
-        _affine(maps, _GATHER_VALUE, room, _NORMED, width, _VALUES, width)
+        _affine(weights, _GATHER_KEY, room, _NORMED, width, _KEYS, width)
+        _affine(weights, _GATHER_VALUE, room, _NORMED, width, _VALUES, width)
         _gather(room, width, weights.heads, weights.routers, read)
-        _affine(maps, _GATHER_OUT, room, _READ, width, _SUMMARY, width)
-        _affine(maps, _KEY, room, _SUMMARY, width, _KEYS, width)
-        _affine(maps, _VALUE, room, _SUMMARY, width, _VALUES, width)
-        _affine(maps, _QUERY, room, _NORMED, width, _QUERIES, width)
+        _affine(weights, _GATHER_OUT, room, _READ, width, _SUMMARY, width)
+        _affine(weights, _KEY, room, _SUMMARY, width, _KEYS, width)
+        _affine(weights, _VALUE, room, _SUMMARY, width, _VALUES, width)
+        _affine(weights, _QUERY, room, _NORMED, width, _QUERIES, width)
         _distribute(room, width, weights.heads, weights.routers)
-        _affine(maps, _OUT, room, _READ, width, _TOKENS, width)
+        _affine(weights, _OUT, room, _READ, width, _TOKENS, width)
     _normalise(room, width)
-    _affine(maps, _WIDEN, room, _NORMED, width, _READ, width)
+    _affine(weights, _WIDEN, room, _NORMED, width, _READ, width)
     for feature in range(width):
         store(room, (_READ, feature, 0), maximum(load32(room, (_READ, feature, 0)), 0))
-    _affine(maps, _NARROW, room, _READ, width, _TOKENS, width)
-    _affine(maps, _GATE, room, _TOKENS, width, _READ, np.int64(2))
+    _affine(weights, _NARROW, room, _READ, width, _TOKENS, width)
+    _affine(weights, _GATE, room, _TOKENS, width, _READ, np.int64(2))
     for kind in range(2):
         store(column.gates, (kind, 0), _factor(load32(room, (_READ, kind, 0))))
     for feature in range(width):
@@ -119,18 +119,21 @@ def set_pooling(weights: Record, head: Record, columns: np.ndarray, room: np.nda
 
 
 @step
-def _affine(maps: np.ndarray, map: int, room: np.ndarray, source: int, inputs: int, target: int, outputs: int) -> None:
+def _affine(weights: Record, map: int, room: np.ndarray, source: int, inputs: int, target: int, outputs: int) -> None:
     """Four outputs at a time. The tokens and the routers' summary are residual streams, so they are added to."""
-    for out in range(0, outputs, 4):
-        a, b = splat32(number(maps, (map, BIAS, out))), splat32(number(maps, (map, BIAS, out + 1)))
-        c, d = splat32(number(maps, (map, BIAS, out + 2))), splat32(number(maps, (map, BIAS, out + 3)))
-        for feature in range(inputs):
-            x = load32(room, (source, feature, 0))
-            a, b = fma(number(maps, (map, feature, out)), x, a), fma(number(maps, (map, feature, out + 1)), x, b)
-            c, d = fma(number(maps, (map, feature, out + 2)), x, c), fma(number(maps, (map, feature, out + 3)), x, d)
-        for index, y in enumerate((a, b, c, d)):
-            is_residual = target in (_TOKENS, _SUMMARY)
-            store(room, (target, out + index, 0), y + load32(room, (target, out + index, 0)) if is_residual else y)
+    maps, is_residual = weights.maps, target in (_TOKENS, _SUMMARY)
+    for lane in range(0, weights.routers if _SUMMARY in (source, target) else STATISTICS, LANES):
+        for out in range(0, outputs, 4):
+            a, b = splat(number(maps, (map, BIAS, out))), splat(number(maps, (map, BIAS, out + 1)))
+            c, d = splat(number(maps, (map, BIAS, out + 2))), splat(number(maps, (map, BIAS, out + 3)))
+            for feature in range(inputs):
+                x = load(room, (source, feature, lane))
+                a, b = fma(number(maps, (map, feature, out)), x, a), fma(number(maps, (map, feature, out + 1)), x, b)
+                c = fma(number(maps, (map, feature, out + 2)), x, c)
+                d = fma(number(maps, (map, feature, out + 3)), x, d)
+            for index, y in enumerate((a, b, c, d)):
+                place = target, out + index, lane
+                store(room, place, y + load(room, place) if is_residual else y)
 
 
 @step
