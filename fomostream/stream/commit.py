@@ -65,7 +65,7 @@ def commit(
     # Distances that have grown this far have nothing more to tell, and would be slow to come down.
     pending.is_lost = is_held and pending.matches[0] ** 2 > UNRELATED
     is_surprising = is_held or (pending.is_unfamiliar and pending.p_value <= NEUTRAL)
-    if is_surprising and _tame(columns, cells, episode.surprises):
+    if is_surprising and _tame(columns, cells, episode.surprises, episode.held):
         sense(head, columns, hint, pending, cells)
     if is_held and episode.held == 1 and not (hint.status or head.is_pinned):
         # The records that led up to an episode were admitted on trust.
@@ -89,15 +89,15 @@ def commit(
 
 
 @inlined
-def _tame(columns: np.ndarray, cells: np.ndarray, surprises: int) -> bool:
+def _tame(columns: np.ndarray, cells: np.ndarray, surprises: int, held: int) -> bool:
     """So that wild readings leave no echo, the filters get what was expected. Return whether any was wild.
 
-    A step to a familiar level is wild only once.
+    A familiar level is wild only once in an episode, or the filters would forget it and find it ever wilder.
     """
     has_wild, wild = False, STILL_WILD if surprises else WILD
     for j in range(len(columns)):
         cell = cells[j]
-        is_early = surprises <= LONGEST_TAMED * cell.is_far_out
+        is_early = surprises <= LONGEST_TAMED if cell.is_far_out else not surprises and held <= 1
         if (
             is_early
             and cell.is_unfamiliar

@@ -47,7 +47,8 @@ def commit(block: Fields, row: Tensor, hint: Fields, setup: Setup, pending: Pend
     is_surprising = is_out | (pending.is_unfamiliar & (pending.p_value <= NEUTRAL))
     wild = where(episode.surprises > 0, STILL_WILD, WILD)
     is_wild = cell.is_unfamiliar & (cell.filters.forecast_error.abs() > wild * column.filters.forecast_miss_64)
-    is_early = episode.surprises <= LONGEST_TAMED * cell.is_far_out
+    is_first = (episode.surprises == 0) & (episode.held <= 1)
+    is_early = where(cell.is_far_out, episode.surprises <= LONGEST_TAMED, is_first)
     cell.value = where(is_wild & is_surprising & is_early, cell.filters.forecast, cell.value)
     # Distances that have grown this far have nothing more to tell, and would be slow to come down.
     is_lost = is_out & (cell.filters.context_match_few[:, :1].square() > UNRELATED)
