@@ -166,18 +166,18 @@ def set_scales(column: Record, ordered: np.ndarray, columns: int, context_size: 
     inner_low, inner_high = load32(ordered, (MEAN, min(1, middle), 0)), load32(ordered, (MEAN, max(n - 2, middle), 0))
 
     # Without the extreme panes, so that one event does not look like a trend.
-    between = steps = widest_step = within = newer = previous = splat32(0)
+    between = steps = widest_step = within = newer = previous = square = splat32(0)
     most_variance = load32(ordered, (VARIANCE, max(n - 2, 0), 0))
     for index in range(n):
         off = clipped(load32(panes, (index, MEAN, 0)), inner_low, inner_high) - centre
         variance = load32(panes, (index, VARIANCE, 0))
         _insert(ordered, _SQUARES, index, fma(off, off, variance))
         between, within = fma(off * off, 1 / n, between), fma(minimum(variance, most_variance), 1 / n, within)
-        square = (off - previous) * (off - previous) * ((index > 0) / n)
-        steps, widest_step = steps + square, maximum(widest_step, square)
+        before, square = square, (off - previous) * (off - previous) * ((index > 0) / n)
+        steps, widest_step = steps + square, maximum(widest_step, before + square)
         newer, previous = fma(off, (2 if index >= middle else -2) / n, newer), off
     # A statistic has shown its range once its panes differ no more than neighbouring ones do. Until then it gets room.
-    # One shift is no such wandering.
+    # One shift is no such wandering, though the pane that it falls in makes two steps of it.
     gradual = maximum(1 - widest_step / (steps + 1e-30), 0)
     further = clipped(between / (steps + 1e-30) - 1, 0, 8) * sqrt(between * gradual * (1000 / rows))
     store(ordered, (_SPARE, 0, 0), further)

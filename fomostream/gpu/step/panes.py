@@ -116,7 +116,7 @@ def set_scales(column: Fields, context_size: int, mask: Tensor) -> None:
     # A statistic has shown its range once its panes differ no more than neighbouring ones do. Until then it gets room.
     # One shift is no such wandering.
     steps, overall = squares.sum(2) + 1e-30, (between + within).sqrt()
-    gradual = (1 - squares.amax(2) / steps).clamp(min=0)
+    gradual = (1 - (squares[:, :, 1:] + squares[:, :, :-1]).amax(2) / steps).clamp(min=0)
     further = (between / steps - 1).clamp(0, 8) * (between * gradual * 1000 / rows).sqrt()
     further = further.maximum(_among(LEVEL_BOUND, n) * further[..., _LEVEL, None])
 
