@@ -105,13 +105,14 @@ def test_a_gross_fault_stays_out_of_the_filters_while_it_is_short(rng, device, s
     values = wandering(rng, 304 + length, 2, 1)
     values[301 : 301 + length] += 40
     twins = Twins(device, (frame := series(values))[:600], adapt_after=200)
-    # Past faults have stretched this key's p-values, so only its logits can hold the fault out.
+    follow(twins, frame[600:604])
+    # Once the fault has begun, this key's p-values are stretched, so only its logits can hold the rest out.
     calibrator = twins.keys[1].block.head["calibrator"]
     calibrator["scores"][:60] = calibrator["anchor"] = 1000
-    follow(twins, frame[600:])
+    follow(twins, frame[604:])
     is_tamed = seen("cell.value") != seen("cell.raw")
     assert (is_tamed[1 : 1 + length].sum(0) == min(length, LONGEST_TAMED + 1)).all()
-    assert (seen("p_value")[:, 1] > UNUSUAL).all()
+    assert (seen("p_value")[2:, 1] > UNUSUAL).all()
     assert ((heads(twins, "status") == Status.HELD).sum(1) >= length).all()
 
 
@@ -125,8 +126,8 @@ def test_a_column_is_stuck_for_longer_inside_its_range_than_at_its_end(rng, devi
 
 
 def test_a_floor_that_has_risen_and_a_ceiling_that_has_fallen_are_to_blame(rng, device, seen):
-    values = rng.normal(size=(360, 1, 1)).clip(min=0)
-    values[310:] += 0.2
+    values = rng.normal(size=(560, 1, 1)).clip(min=0)
+    values[510:] += 0.2
     twins = Twins(device, (frame := series(values * [[1], [-1]]))[:-20])
     follow(twins, frame[-20:])
     assert seen("cell.evidence")[-1, :, 0, 1].argmax(1).tolist() == [Statistic.FLOOR, Statistic.CEILING]

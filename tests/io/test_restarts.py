@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+import time
 import tracemalloc
 from itertools import pairwise
 from pathlib import Path
@@ -18,8 +19,10 @@ from hypothesis import strategies as st
 import fomostream
 from fomostream.cli import main
 from fomostream.io import lines as line_reader
-from fomostream.io.csv_layout import SAMPLE_LINES
+from fomostream.io.csv_layout import SAMPLE_LINES, CsvOptions
 from fomostream.io.lines import MAX_RECORD_BYTES
+from fomostream.io.source import open_source
+from fomostream.state.dialect import Dialect
 from tests.helpers import as_csv, as_json
 
 ROWS, HUGE = 400, "9" * (MAX_RECORD_BYTES + 1)
@@ -33,6 +36,17 @@ ODD_JSON = [
     json.dumps({"pump": 0, "a": HUGE}),
 ]
 ODD_CSV = ["1;2", "1;2;3;4", ";;", ";1;2", "1,0;1e300;ERR", "0;;", "0;1.500;2.5", "\0\udcff", f"0;{HUGE};1"]
+
+
+def test_what_is_parsed_ahead_is_not_in_the_dialect_until_it_is_handed_on(tmp_path):
+    (path := tmp_path / "in.csv").write_text("a;b\n" + "1;2\n" * 300 + "1,5;2\n" * 300)
+    with path.open("rb") as file, patch.object(line_reader, "READ_BYTES", 400):
+        rows = 0
+        for item in open_source(file, CsvOptions()).batches(None, dialect := Dialect(), set()):
+            time.sleep(0.02)
+            rows += len(item[1].line_numbers) if item else 0
+            assert dialect.decimal == ("," if rows > 300 else None)
+    assert rows == 600
 
 
 def run_in_parts(parts, read_bytes):

@@ -45,14 +45,17 @@ def test_matches_equal_a_brute_force_search_across_the_ring_s_wrap(rng, columns)
 
 def test_a_record_that_was_held_out_is_no_match_in_the_context(rng):
     values = autoregressive(rng, 2400, 1, 0.99)
-    values[2000:2100] = values[2350:] = values.max() + 1
+    # A chatter that is not gross, since the matches rest during such a fault.
+    for start, stop in (2000, 2100), (2350, 2400):
+        values[start:stop, 0] = np.resize([0.8, -0.8], stop - start)
     stream = Stream(Settings(), records(values[:2000]))
     done = Pass([stream.key], [400], stream.key.align(records(values[2000:])))
     done.hints["status"] = np.where(np.arange(400) < 100, Status.HELD, Status.ADMITTED)
     done.hints["status"][350:] = Status.HELD
     done.run(Do.BOTH | Do.UNREVIEWED, stream.engine.rules, stream.engine.model)
     filters = stream.key.block.columns["filters"][0]
-    assert filters["context_match_few"] > 0.5 > 0.1 > filters["any_match_few"]
+    # The nearest stretch that ends in the context is off only in its last record.
+    assert filters["context_match_few"] > 0.25 > 0.1 > filters["any_match_few"]
 
 
 def test_filters_equal_their_definitions(rng):

@@ -1,7 +1,9 @@
 """Many keys in one call of the step, and the slabs that hold them."""
 
+import gc
 import mmap
 import multiprocessing
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -97,6 +99,25 @@ def test_a_slab_grows_without_moving_a_block_and_gives_a_row_out_again_as_new():
     assert address in [each.address for each in again]
     assert not any(each.cells.any() or each.columns["ring"].any() for each in again)
     assert [np.unique(each.cells).item() for each in blocks] == list(range(1, 40))
+
+
+def test_a_row_that_was_freed_is_used_before_fresh_memory():
+    blocks = [Block(9, 1, 300) for _ in range(40)]
+    for index in range(len(blocks)):
+        address, blocks[index] = blocks[index].address, None
+        blocks[index] = Block(9, 1, 300)
+        assert blocks[index].address == address or index < 2
+
+
+def test_a_batch_is_freed_without_the_garbage_collector(rng):
+    streams, frame = Streams(Settings(), Routing()), pd.DataFrame(rng.normal(size=(900, 2)))
+    streams.process(to_batch(frame, None))
+    gc.disable()
+    try:
+        scores = weakref.ref(streams.process(to_batch(frame, None)).scores)
+        assert scores() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("appears", [True, False])

@@ -28,6 +28,11 @@ def test_operating_modes_are_learned_and_heat_from_another_mode_is_not(rng, stay
     assert flagged[fault].mean() > 0.8
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_flag_that_was_held_out_once_does_not_grow_ever_stranger(seed):
+    assert flags(np.random.default_rng(seed).random((12_000, 1)) < 0.1)[256:].mean() < 0.02
+
+
 def test_a_mode_that_a_verdict_calls_a_fault_is_never_learned(rng):
     values, mode = machine(rng, 20, (330, 45, 120))
     verdicts = np.full(len(mode), UNKNOWN)
