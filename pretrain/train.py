@@ -86,6 +86,8 @@ def run(stage: Stage, folder: Path, device: torch.device, start: dict[str, np.nd
                 torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
                 optimiser.step()
                 losses.append(loss.item())
+                if not math.isfinite(losses[-1]):
+                    raise InputError(f"the loss is {losses[-1]} at step {step:,}, so the run has diverged")
                 bar.update()
             with torch.no_grad():
                 auroc = float(np.mean([objective.auroc(model, batch.to(device)) for batch in validation]))

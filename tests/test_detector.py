@@ -25,6 +25,7 @@ def prequential(model, records):
     return scores
 
 
+@pytest.mark.slow
 def test_river_s_estimator_checks(monkeypatch):
     monkeypatch.setattr(datasets, "CreditCard", datasets.Shuttle)
     assert isinstance(FoMoDetector(), base.AnomalyDetector)

@@ -64,6 +64,7 @@ def run_a_kernel(copy, **environment):
     return subprocess.check_output([sys.executable, "-c", code], cwd=copy.parent, env=environment, text=True).split()
 
 
+@pytest.mark.slow
 def test_an_upgrade_compiles_again_the_kernels_that_import_a_changed_file(copy):
     assert [run_a_kernel(copy), run_a_kernel(copy)] == [["1000000000.0", "False"], ["1000000000.0", "True"]]
     changed = copy / "schema" / "cells.py"

@@ -62,6 +62,7 @@ def test_a_checkpoint_of_the_paper_s_kind_runs_with_more_columns_than_it_has_roo
     assert np.isfinite(scores).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", [MixedPrior, StreamPrior])
 def test_a_resumed_run_is_the_same_run(tmp_path, monkeypatch, stage):
     recipe = tiny("smoke")

@@ -79,6 +79,7 @@ def test_a_browser_shows_the_user_s_text_as_text(run, report, table, tmp_path):
     assert not elements & {"img", "script", "link"}
 
 
+@pytest.mark.slow
 def test_a_long_run_makes_a_small_page_that_keeps_its_spike(report):
     scores = np.random.default_rng(0).random(200_000)
     scores[123_456] = 77.7
@@ -245,6 +246,7 @@ def test_a_backtest_writes_and_lists_the_lines_of_a_run_with_its_flags(run, even
     assert keen > usual >= strict > 0
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(monkeypatch, rng, report):
     monkeypatch.setattr("fomostream.report.scored.CHUNK_CELLS", 30_000)
     fields, peaks = {"status": "scored", "score": 0.1, "p_value": 0.5, "is_outlier": 0, "reason": ""}, []

@@ -96,14 +96,16 @@ def _tame(columns: np.ndarray, cells: np.ndarray, surprises: int, held: int) -> 
     """
     has_wild, wild = False, STILL_WILD if surprises else WILD
     for j in range(len(columns)):
-        cell = cells[j]
+        column, cell = columns[j], cells[j]
         is_early = surprises <= LONGEST_TAMED if cell.is_far_out else not surprises and held <= 1
         if (
             is_early
             and cell.is_unfamiliar
-            and abs(cell.filters.forecast_error) > wild * columns[j].filters.forecast_miss_64
+            and abs(cell.filters.forecast_error) > wild * column.filters.forecast_miss_64
         ):
-            cell.value, has_wild = cell.filters.forecast, True
+            # A forecast that is fed itself may run away, so it goes no further out than the column has been.
+            last = column.filters.last
+            cell.value, has_wild = clip(cell.filters.forecast, min(column.low, last), max(column.high, last)), True
     return has_wild
 
 

@@ -90,6 +90,7 @@ def outcomes(layout, head, key, batches):
     return found
 
 
+@pytest.mark.slow
 def test_arrow_gives_the_same_bits_as_the_general_path(monkeypatch):
     parse_clean, taken = CsvFormat._parse_clean, []
 

@@ -121,6 +121,7 @@ def test_parquet_keeps_its_types_and_values(run, rng, tmp_path):
     assert (last["motor"], last["tags"], last["fomo_is_outlier"]) == ({"axes": [50, None]}, {"site": "north"}, True)
 
 
+@pytest.mark.slow
 def test_a_csv_column_gets_the_type_that_holds_all_of_its_cells(run, tmp_path):
     text = "n;late;code;broken;at;on;size\n" + "1;2;007;1,5;2025-01-01T00:00:00Z;true;1.234,5\n" * 40_000
     text += "NA;2,5;12;ERR;;false;\n1;2\n"
@@ -134,6 +135,7 @@ def test_a_csv_column_gets_the_type_that_holds_all_of_its_cells(run, tmp_path):
     assert short["status"] == "rejected"
 
 
+@pytest.mark.slow
 def test_a_json_field_gets_the_type_that_holds_all_of_its_values(run, tmp_path):
     records = [{"n": 1, "mixed": 1, "id": 2**60, "motor": {"rpm": 1}, "blank": {}}] * 30_000
     records.append({"n": 1.5, "mixed": "one", "id": 0.5, "motor": {"heat": 2.5}, "new": [1]})

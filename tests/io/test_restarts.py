@@ -63,6 +63,7 @@ def run_in_parts(parts, read_bytes):
         return [line for line in outputs if not line.startswith(b"pump;")], incidents.read_text()
 
 
+@pytest.mark.slow
 @settings(max_examples=16)
 @given(st.data(), st.booleans(), st.lists(st.integers(2, ROWS - 1), max_size=4, unique=True), st.integers(500, 20_000))
 def test_each_record_gets_one_output_and_the_same_results_through_any_restarts(data, is_json, cuts, read_bytes):

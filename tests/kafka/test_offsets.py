@@ -75,6 +75,7 @@ def test_a_topic_that_is_made_again_is_read_from_its_start_with_the_same_context
     assert [(output["source_offset"], output["status"]) for output in outputs] == [(i, "scored") for i in range(400)]
 
 
+@pytest.mark.slow
 def test_partitions_added_while_workers_run_are_read_from_their_start(new_topic, rng):
     topic = new_topic(2)
     workers = [topic.worker("--start", "latest") for _ in range(2)]
@@ -104,6 +105,7 @@ def test_lag_is_still_followed_after_a_partition_is_added(new_topic, rng):
     wait_for(lambda: metric(worker.port, "fomostream_consumer_lag_records", partition="1") == 0, 60)
 
 
+@pytest.mark.slow
 def test_markers_and_aborted_records_are_neither_lag_nor_a_gap(new_topic, rng):
     topic = new_topic()
     with closing(KafkaProducer(bootstrap_servers=topic.servers, transactional_id=topic.name)) as producer:

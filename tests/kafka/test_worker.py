@@ -189,6 +189,7 @@ def with_released_state(topic, version):
     return topic
 
 
+@pytest.mark.slow
 def test_a_snapshot_and_journal_of_format_1_open_whole(new_topic):
     """The snapshot holds pump `a` near 20. Pump `b`, near 50, is in the journal alone."""
     topic = with_released_state(new_topic(), 1)
@@ -201,6 +202,7 @@ def test_a_snapshot_and_journal_of_format_1_open_whole(new_topic):
     assert topic.read(5)[-1]["is_outlier"] is True
 
 
+@pytest.mark.slow
 def test_a_snapshot_and_journal_of_format_2_open_whole_and_their_incidents_close(new_topic, rng):
     """They hold 640 minutes of pump `a` near 20 and pump `b` near 50, both 20 higher at the end.
 
@@ -271,6 +273,7 @@ def test_an_unreachable_broker_is_one_line():
     assert address in ran.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_producer_s_fault_is_caught(new_topic, broker):
     topic = new_topic(4)
     producer = [sys.executable, Path(__file__).parents[2] / "deploy" / "demo_producer.py", "--rate", "1e6"]

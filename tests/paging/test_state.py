@@ -40,6 +40,7 @@ def rendered(results):
     return [render(line, "pump") for line in results.lines]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("longest_batch", [12, 700])
 def test_lines_depend_on_neither_batches_nor_restarts(rng, eventful, longest_batch):
     whole, lines, statuses, streams, start = new_streams().process(batch(eventful)), [], [], new_streams(), 0

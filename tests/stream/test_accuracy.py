@@ -23,7 +23,7 @@ FAULTS = [
 
 def test_faults_within_reach_of_the_usual_range_are_ranked_first_and_time_is_why(rng):
     precision = {"auto": [], "off": []}
-    for make in STREAMS * 2:
+    for make in STREAMS * 8:
         values, labels = make(rng), np.zeros(ROWS, bool)
         for index, fault in enumerate(FAULTS):
             part = slice(at := START + 700 * index + rng.integers(300), at + 60)

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fomostream import FoMoDetector
-from tests.helpers import autoregressive, flags, reasons, stream
+from tests.helpers import Stream, autoregressive, flags, reasons, records, stream
 
 START, ROWS = 3000, 3400
 
@@ -35,6 +35,16 @@ def test_a_lasting_fault_is_flagged_and_blamed(rng, fault, kind, columns):
     found = reasons(stream(values))
     assert sum(found.get(row, "").startswith("c0=") for row in range(ROWS - 200, ROWS)) > 120
     assert sum(row < START for row in found) < 0.03 * START
+
+
+def test_a_forecast_that_stands_in_for_a_fault_cannot_run_away(rng):
+    values = autoregressive(rng, 1500, 1)
+    values[1000:1100] += 1e5
+    (engine := Stream()).process(records(values[:1000]))
+    engine.key.block.columns["forecast"][0, 0] = 50
+    assert np.isfinite(engine.process(records(values[1000:])).scores).all()
+    assert np.isfinite(engine.key.block.columns["summaries"]).all()
+    assert np.abs(engine.key.block.columns["ring"]).max() < 1e6
 
 
 def test_a_spike_within_the_range_is_flagged_and_leaves_no_echo(rng):

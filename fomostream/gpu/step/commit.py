@@ -49,7 +49,10 @@ def commit(block: Fields, row: Tensor, hint: Fields, setup: Setup, pending: Pend
     is_wild = cell.is_unfamiliar & (cell.filters.forecast_error.abs() > wild * column.filters.forecast_miss_64)
     is_first = (episode.surprises == 0) & (episode.held <= 1)
     is_early = where(cell.is_far_out, episode.surprises <= LONGEST_TAMED, is_first)
-    cell.value = where(is_wild & is_surprising & is_early, cell.filters.forecast, cell.value)
+    tame = cell.filters.forecast.clamp(
+        column.low.minimum(column.filters.last), column.high.maximum(column.filters.last)
+    )
+    cell.value = where(is_wild & is_surprising & is_early, tame, cell.value)
     # Distances that have grown this far have nothing more to tell, and would be slow to come down.
     is_lost = is_out & (cell.filters.context_match_few[:, :1].square() > UNRELATED)
     learns = mask & ~head.table_leads & ~is_lost & (head.is_pinned | has_room)
