@@ -146,10 +146,13 @@ def audit(soak: Soak) -> tuple[Counter[str], Counter[str]]:
                 [(o["source_offset"], o["status"], o["score"]) for o in outputs if o["source_partition"] == partition],
             )
         )
-        # An id holds its partition, which a pipe does not have.
+        # An id and a group hold their partition, which a pipe does not have.
         ours = [line for line in lines if line["partition"] == partition]
         plain = (
-            [json.dumps(line | {"id": 0, "partition": 0}, sort_keys=True) for line in each]
+            [
+                json.dumps(line | {"id": 0, "partition": 0, "group": line["group"].split("-")[-1]}, sort_keys=True)
+                for line in each
+            ]
             for each in (expected_lines, ours)
         )
         of_lines.update(compare(*plain))

@@ -143,3 +143,9 @@ class Topic:
     def _poll(self):
         for messages in self._reader.poll(200, 10_000).values():
             self.outputs += messages
+
+
+def in_partition(line, partition):
+    """A pipe's incident line as Kafka has it, less its id. A group that is named by position holds the partition."""
+    prefix = f"p{partition}-" if line["group"].startswith("r") else ""
+    return line | {"id": None, "partition": partition, "group": prefix + line["group"]}

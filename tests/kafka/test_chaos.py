@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.helpers import get, metric, wait_for
-from tests.kafka.helpers import SESSION_SECONDS, readings
+from tests.kafka.helpers import SESSION_SECONDS, in_partition, readings
 
 PARTITIONS, WAVES, WAVE = 4, 10, 2500
 
@@ -64,5 +64,5 @@ def test_each_record_and_incident_line_comes_out_once_as_in_an_undisturbed_run(n
         file = tmp_path / f"{partition}.jsonl"
         undisturbed = map(json.loads, run("\n".join(map(json.dumps, records)), "--incidents", file).out.splitlines())
         assert all(expected.items() <= output.items() for expected, output in zip(undisturbed, ours, strict=True))
-        expected = [json.loads(line) | {"id": None, "partition": partition} for line in file.read_text().splitlines()]
+        expected = [in_partition(json.loads(line), partition) for line in file.read_text().splitlines()]
         assert [line | {"id": None} for line in lines if line["partition"] == partition] == expected

@@ -4,7 +4,7 @@ import sys
 import pandas as pd
 import pytest
 
-from tests.kafka.helpers import piped, without_source
+from tests.kafka.helpers import in_partition, piped, without_source
 from tests.pivot.helpers import FLAGS, historian, sparkplug
 
 SPARKPLUG = [*FLAGS, "--pivot", "metrics.name:metrics.value", "--peers"]
@@ -41,9 +41,7 @@ def test_each_record_comes_out_once_through_kills_that_leave_it_half_made(new_to
     first = {(line["key"]["pump"], line["columns"][0]["direction"]) for line in lines if line["columns"]}
     assert first >= {("a2", "above its peers"), ("b1", "up")}
     assert {output["status"] for output in outputs if output["pump"] == "b3"} == {"scored"}
-    assert [line | {"id": None} for line in topic.incidents()] == [
-        line | {"id": None, "partition": 0} for line in lines
-    ]
+    assert [line | {"id": None} for line in topic.incidents()] == [in_partition(line, 0) for line in lines]
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 import tracemalloc
@@ -182,7 +183,8 @@ def test_scores_outlast_a_kill_and_a_zombie_between_the_pieces_of_snapshots(topi
     heir.stop()
     # It goes on to write its piece, and a head that is out of date.
     zombie.send_signal(signal.SIGCONT)
-    wait_for(lambda: "UnknownMemberIdError" in zombie.log.read_text())
+    # If it was frozen for long, the broker has forgotten its producer too, and refuses it for that.
+    wait_for(lambda: re.search("UnknownMemberIdError|InvalidProducerIdMappingError", zombie.log.read_text()))
     topic.produce(inputs[1200:])
     assert without_source(topic.read(1600, linger=0.5)) == piped(run, inputs, *options)
     wait_for(owner.has_no_spare_slots)

@@ -132,8 +132,17 @@ def test_a_backtest_keeps_to_it_at_each_sensitivity(heat, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     pumps(a=heat - 40 * during(900, 960), b=np.where(during(900, 960), np.nan, heat)).to_csv("in.csv", index=False)
     plans((900, 960, "maintenance")).to_csv("planned.csv", index=False)
-    ran = CliRunner().invoke(main, ["backtest", "in.csv", "--key", "pump", "--planned", "planned.csv"])
-    assert "of those, critical 0 0 0" in " ".join(ran.stdout.split())
+    pumps(a=heat, b=heat).to_csv("calm.csv", index=False)
+
+    def critical(*arguments):
+        ran = CliRunner().invoke(main, ["backtest", "--key", "pump", *arguments])
+        return np.array(ran.stdout.partition("of those, critical")[2].split()[:3], int)
+
+    # The keenest sensitivity asks for false incidents in a file this long.
+    planned = critical("in.csv", "--planned", "planned.csv")
+    assert (planned <= critical("calm.csv")).all()
+    assert planned[1:].tolist() == [0, 0]
+    assert (critical("in.csv") > planned).all()
 
 
 def test_a_holiday_is_the_day_on_the_records_own_wall_clock(heat, run, tmp_path):
