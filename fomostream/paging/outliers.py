@@ -58,7 +58,7 @@ class Watch:
     entrance: tuple[int, int] | None = None
     evidence: float = 0
     # The counts at which the evidence last grew, an incident was last borne out, and the last aftermath ends.
-    weighed: int = 0
+    weighed: int = -1
     borne_out: int = 0
     muted_until: int = 0
     # The position and the time of the record at which the evidence, or the news, began.

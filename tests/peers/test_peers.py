@@ -124,6 +124,20 @@ def test_a_new_key_that_is_bad_has_one_incident_which_stays_open(rng, shift):
     assert line["group"]
 
 
+@pytest.mark.parametrize("source", ["peers", "context"])
+def test_an_incident_can_start_at_a_key_s_first_record(rng, source):
+    frame = pumps(rng, 9, 280)
+    context = frame[during(frame, "p8", 0, 250)]
+    frame = frame.drop(context.index).reset_index(drop=True)
+    frame.loc[frame.pump == "p8", "shake"] += 50
+    options = {} if source == "peers" else {"peers": False, "context": context}
+    (line,) = (
+        each for each in fomostream.incidents(frame, **OPTIONS | options).itertuples() if each.key["pump"] == "p8"
+    )
+    first = frame[frame.pump == "p8"].iloc[0]
+    assert (line.first_record, line.start.timestamp()) == (first.name, first.time.timestamp())
+
+
 @pytest.mark.parametrize("verdict", [Judgement.NORMAL, Judgement.NEW_NORMAL])
 def test_a_verdict_holds_through_a_restart(rng, verdict):
     frame = pumps(rng, 6, 450)
