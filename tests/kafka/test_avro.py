@@ -108,7 +108,6 @@ def cause(reader, value):
         (logical("bytes", "big-decimal"), b"\2\7\5", "7E+3"),
         (["null", DEBEZIUM], {"scale": 2, "value": b"\x30\x39"}, "123.45"),
         (logical("string", "uuid"), ID, f'"{ID}"'),
-        (logical("string", "uuid"), "not one", '"not one"'),
         (logical("fixed", "uuid", name="Id", size=16), ID.bytes, f'"{ID}"'),
         (logical("long", "of-our-own"), 7, "7"),
     ],
@@ -116,6 +115,11 @@ def cause(reader, value):
 def test_each_type_is_written_as_json(reader, registry, kind, value, expected):
     values = registry.messages(record(field=kind), [{"field": value}])
     assert read_all(reader, polled(values)) == [f'{{"field":{expected}}}'.encode()]
+
+
+def test_a_uuid_that_is_none_stays_text(reader, registry):
+    id = registry.register(record(field=logical("string", "uuid")))
+    assert records(reader, [framed(id, encoded("string", "not one"))]) == [{"field": "not one"}]
 
 
 def test_each_message_is_read_by_its_own_schema_which_is_fetched_once(reader, registry):
@@ -244,7 +248,8 @@ def doubling(levels):
             for items, expected in [
                 ("null", "more values than the limit"),
                 (record("Empty"), "more values than the limit"),
-                ({"type": "fixed", "name": "Nothing", "size": 0}, "more values than the limit"),
+                # Newer versions of fastavro refuse this schema.
+                ({"type": "fixed", "name": "Nothing", "size": 0}, "more values than the limit|fixed size must"),
                 ("double", "cut short"),
             ]
         ),
@@ -257,11 +262,10 @@ def doubling(levels):
     ids=lambda _: "",
 )
 def test_a_small_message_cannot_claim_much_memory_or_stack(schema, data, expected):
-    decoder = Decoder(json.dumps(schema))
     tracemalloc.start()
     try:
         with pytest.raises(InputError, match=expected):
-            decoder.decode(data)
+            Decoder(json.dumps(schema)).decode(data)
         assert tracemalloc.get_traced_memory()[1] < 2**23
     finally:
         tracemalloc.stop()
