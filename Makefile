@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Kafka's tests mostly wait, so the others run beside them.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
+# Kafka's tests mostly wait, so the others run beside them. Idle OpenMP and BLAS threads would spin on the same cores.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 .PHONY: demo test test-slow kernels lint benchmark-setup
 
@@ -16,6 +16,7 @@ test-slow: kernels
 
 # Compiled first, or each of the tests' processes would do it.
 kernels: .venv/installed
+	$(BIN)/python -m compileall -q fomostream
 	$(BIN)/python -c "from fomostream.preload import *; share_compilation(); preload_kernels(Settings())"
 
 lint: .venv/installed

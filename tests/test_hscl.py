@@ -24,6 +24,8 @@ from fomostream.state.container import pack
 from tests.helpers import FIXTURES
 
 CONFIGS = Path(__file__).parent.parent / "configs"
+# In one process, the detectors that these share are trained once.
+pytestmark = pytest.mark.xdist_group("hscl")
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -123,6 +123,7 @@ def backtest(tmp_path, url, *flags, env=None):
     return CliRunner().invoke(main, ["backtest", *map(str, flags)], env=env, catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_a_dip_becomes_an_incident_that_names_its_series_and_a_restart_loses_nothing(following, tmp_path):
     flags = ["--query", "requests", "--since", "15d", "--metrics-port", port := free_port()]
     with following(*flags):
@@ -144,6 +145,7 @@ def test_a_dip_becomes_an_incident_that_names_its_series_and_a_restart_loses_not
     assert PASSWORD not in (tmp_path / "log").read_text()
 
 
+@pytest.mark.slow
 def test_it_follows_through_an_outage_and_a_restart_with_no_gap_and_no_repeat(following, prometheus, tmp_path):
     def wait_until(second):
         wait_for(lambda: (scored := lines(tmp_path / "scores")) and scored[-1]["value"] >= second)

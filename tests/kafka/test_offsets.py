@@ -29,6 +29,7 @@ def test_latest_is_the_moment_of_the_first_start_in_every_partition(new_topic, r
     assert places(topic.read(3, linger=1)) == [(0, 10), (1, 10), (1, 11)]
 
 
+@pytest.mark.slow
 def test_a_gap_left_by_retention_is_logged_and_counted_and_the_rest_is_scored(new_topic, rng):
     topic = new_topic()
     topic.produce(readings(rng, 10))

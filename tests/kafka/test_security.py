@@ -90,6 +90,7 @@ def allowed(secured, tmp_path):
 
 
 @pytest.mark.parametrize("visible", [False, True])
+@pytest.mark.slow
 def test_scoring_goes_on_where_the_acls_do_not_allow_incidents(allowed, rng, visible):
     topic, options, allow = allowed
     for operation in (ACLOperation.CREATE, ACLOperation.DESCRIBE) if visible else ():

@@ -15,6 +15,7 @@ from tests.helpers import DAY, get, metric, wait_for
 from tests.kafka.helpers import readings
 
 
+@pytest.mark.slow
 def test_what_the_output_topic_would_refuse_gets_a_small_answer_and_is_not_learned(new_topic, rng, run):
     topic, inputs = new_topic(), readings(rng, 400)
     topic.create(topic.output, {"max.message.bytes": "200000"})
@@ -49,6 +50,7 @@ def test_a_backfill_s_outputs_outlive_the_retention_of_their_topic(new_topic, rn
     assert (recent.timestamp, recent.headers) == (1000 * (now - 5 * DAY), [])
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_commit_is_unhealthy_until_it_can(new_topic, rng):
     topic = new_topic()
     worker = topic.worker().ready()
@@ -63,6 +65,7 @@ def test_a_worker_that_cannot_commit_is_unhealthy_until_it_can(new_topic, rng):
     wait_for(lambda: get(worker.port, "/healthz")[0] == 200, 10)
 
 
+@pytest.mark.slow
 def test_stray_first_messages_are_rejected_and_any_group_name_and_no_compression_will_do(new_topic, rng):
     topic, options = new_topic(), ["--key", "pump", "--group", "team:app"]
     topic.produce([{"hello": "world"}, b"ping"])

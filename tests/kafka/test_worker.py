@@ -59,6 +59,7 @@ def test_bad_messages_are_rejected_and_every_codec_is_read(new_topic, rng):
     assert [output["status"] for output in outputs[5:]] == ["warmup"] * 256 + ["scored"] * 144
 
 
+@pytest.mark.slow
 def test_a_stamp_in_the_year_1_is_rejected_once_and_the_worker_goes_on(new_topic, rng, run):
     topic, seconds = new_topic(), np.arange(700) * HOUR
     loads, epochs = noisy(rng, office(seconds)).tolist(), (MONDAY.timestamp() + seconds).tolist()
@@ -106,6 +107,7 @@ def test_a_header_whose_name_is_not_utf8_is_escaped_and_stalls_nothing(new_topic
     assert [message.headers for message in topic.outputs] == expected
 
 
+@pytest.mark.slow
 def test_keys_and_verdicts_survive_a_restart(new_topic, rng, run):
     topic, options = new_topic(), ["--key", "pump", "--warmup", "50", "--feedback-column", "verdict"]
     first, second = readings(rng, 300), readings(rng, 300)
@@ -265,6 +267,7 @@ def test_a_misspelt_key_lists_the_fields(new_topic, rng):
     assert "The columns are: a, b, c, pump" in topic.worker("--key", "pmup").failure()
 
 
+@pytest.mark.slow
 def test_an_unreachable_broker_is_one_line():
     address = f"127.0.0.1:{free_port()}"
     command = [*FOMOSTREAM, "run", "--topic", "sensors", "--bootstrap-servers", address]

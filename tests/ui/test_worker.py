@@ -21,6 +21,7 @@ def command(*arguments, token=TOKEN):
     return CliRunner().invoke(main, list(map(str, arguments)), env=environment, catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_a_verdict_that_was_acknowledged_survives_a_kill_and_so_does_the_link(rng, tmp_path):
     with Piped("--state", tmp_path) as worker:
         worker.feed(faulty_fleet(rng)[: 2 * MIDWAY])
