@@ -21,9 +21,12 @@ groups:
             {{- else }} its records are unusual, though no one column stands out.{{ end }}
             {{- range print "max(fomostream_incident_start_timestamp_seconds" $own ") > 0" | query }} Since {{ humanizeTimestamp .Value }}.{{ end }}
             {{- " " }}Incident {{ $labels.id }}.
-          # The incident's page, on the worker that has it. Without --ui, a graph in Prometheus.
+          # The incident's page, or without --ui a graph in Prometheus. On Kafka it goes by who holds the id's partition,
+          # since after a rebalance the last holder may show the incident for a minute more.
           graph: |-
-            {{ with printf "fomostream_ui_info and on (job, instance) fomostream_incident_open{job=%q,id=%q}" $labels.job $labels.id | query -}}
+            {{- $holds := reReplaceAll "^p|-.*" "" $labels.id | printf "fomostream_consumer_lag_records{job=%q,partition=%q}" $labels.job }}
+            {{- $shows := printf "fomostream_incident_open{job=%q,id=%q}" $labels.job $labels.id }}
+            {{- with printf "fomostream_ui_info and on (job, instance) (%s or on (job) %s)" $holds $shows | query -}}
             {{ . | first | label "url" }}/incidents/{{ $labels.id }}
             {{- else }}{{ $externalURL }}{{ printf "{__name__=~'fomostream_incident_value|fomostream_incident_expected',id=%q}" $labels.id | graphLink }}{{ end }}
           runbook: |-
@@ -37,7 +40,9 @@ groups:
           summary: "{{ or $labels.key $labels.job }} has missed many of its usual records since {{ humanizeTimestamp $value }}. Incident {{ $labels.id }}."
           runbook: |-
             Check the device and its link. If keys are retired now and then, set --forget-after.
-            {{- with printf "fomostream_ui_info and on (job, instance) fomostream_incident_open{job=%q,id=%q}" $labels.job $labels.id | query }}
+            {{- $holds := reReplaceAll "^p|-.*" "" $labels.id | printf "fomostream_consumer_lag_records{job=%q,partition=%q}" $labels.job }}
+            {{- $shows := printf "fomostream_incident_open{job=%q,id=%q}" $labels.job $labels.id }}
+            {{- with printf "fomostream_ui_info and on (job, instance) (%s or on (job) %s)" $holds $shows | query }}
               {{- " " }}See {{ . | first | label "url" }}/incidents/{{ $labels.id }}{{ end }}
 
       - alert: FomostreamIncidentsOverCap

@@ -99,6 +99,45 @@ tests:
       exp_annotations:
         summary: fomostream has missed many of its usual records since 2025-02-03 00:00:00 +0000 UTC. Incident p1-1.
         runbook: Check the device and its link. If keys are retired now and then, set --forget-after. See https://ops.example.com/b/ui/incidents/p1-1
+- name: just after a rebalance, when two workers show an incident, links go to the one that holds its partition
+  interval: 1m
+  input_series:
+  - series: fomostream_incident_open{job="fomostream",id="p1-1",kind="silent",instance="a"}
+    values: '1'
+  - series: fomostream_incident_open{job="fomostream",id="p1-1",kind="silent",instance="b"}
+    values: '1'
+  - series: fomostream_incident_start_timestamp_seconds{job="fomostream",id="p1-1",kind="silent",instance="a"}
+    values: '1738540800'
+  - series: fomostream_incident_open{job="fomostream",id="p1-2",kind="outlier",instance="a"}
+    values: '1'
+  - series: fomostream_incident_value{job="fomostream",id="p1-2",kind="outlier",instance="a"}
+    values: '1'
+  - series: fomostream_incident_expected{job="fomostream",id="p1-2",kind="outlier",instance="a"}
+    values: '1'
+  - series: fomostream_consumer_lag_records{job="fomostream",instance="a",partition="0"}
+    values: '0'
+  - series: fomostream_consumer_lag_records{job="fomostream",instance="b",partition="1"}
+    values: '0'
+  - series: fomostream_ui_info{job="fomostream",instance="a",url="https://ops.example.com/a/ui"}
+    values: '1'
+  - series: fomostream_ui_info{job="fomostream",instance="b",url="https://ops.example.com/b/ui"}
+    values: '1'
+  alert_rule_test:
+  - eval_time: 0m
+    alertname: FomostreamKeySilent
+    exp_alerts:
+    - exp_labels: {job: fomostream, id: p1-1, kind: silent}
+      exp_annotations:
+        summary: fomostream has missed many of its usual records since 2025-02-03 00:00:00 +0000 UTC. Incident p1-1.
+        runbook: Check the device and its link. If keys are retired now and then, set --forget-after. See https://ops.example.com/b/ui/incidents/p1-1
+  - eval_time: 0m
+    alertname: FomostreamIncident
+    exp_alerts:
+    - exp_labels: {job: fomostream, id: p1-2, kind: outlier}
+      exp_annotations:
+        summary: "fomostream: its records are unusual, though no one column stands out. Incident p1-2."
+        graph: https://ops.example.com/b/ui/incidents/p1-2
+        runbook: The incident's lines say more. This run has no --state, so it takes no verdicts.
 - name: a rate, text, a missing cell and no column are put in words, with no clock and no state
   interval: 1m
   input_series:

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from fomostream.cli import main
 from tests.alerting import alert_link
-from tests.helpers import get, wait_for
+from tests.helpers import get, metric, wait_for
 from tests.kafka.helpers import messages
 from tests.ui.helpers import (
     MIDWAY,
@@ -52,6 +52,9 @@ def test_the_alert_links_to_the_worker_that_has_the_key_and_another_names_its_pa
 
     wait_for(lambda: holder(0) and holder(1))
     topic.read(2 * MIDWAY)
+    # The metrics follow a rebalance within seconds.
+    lag = "fomostream_consumer_lag_records"
+    wait_for(lambda: [port for port in ports if metric(port, lag, partition="1") is not None] == [holder(1)])
     link = alert_link(ports, "p1", tmp_path)
     assert link.startswith(f"http://127.0.0.1:{holder(1)}/ui/incidents/p1-")
     assert page.goto(link.replace(str(holder(1)), str(holder(0)), 1)).status == 404
