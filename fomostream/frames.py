@@ -35,6 +35,8 @@ _NOT_PLAIN = NESTED | NUMPY_TIMES
 def names_of(given: str | Iterable[Any] | None) -> tuple[str, ...]:
     """From a list, or from text with commas."""
     listed = given.split(",") if isinstance(given, str) else () if given is None else given
+    if not isinstance(listed, Iterable):
+        raise InputError(f"expected the names of columns, as a list or as text with commas, not {given!r}")
     return tuple(str(name).strip() for name in listed)
 
 

@@ -50,6 +50,7 @@ def test_an_empty_frame_gets_the_fields_and_no_incidents(frame, convert):
     [
         (lambda frame: fomostream.score(frame, key="pmp"), "'pmp', which is not a column"),
         (lambda frame: fomostream.score(frame, aplha=0.1), "'aplha' is not one of the options"),
+        (lambda frame: fomostream.score(frame, bands=True), "names of columns, .* not True"),
         (lambda frame: fomostream.score(pl.from_pandas(frame).lazy()), "collect it first"),
         (lambda frame: fomostream.score(frame.heat.to_numpy()), "not 1-D"),
     ],
