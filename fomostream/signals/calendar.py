@@ -34,7 +34,7 @@ PROVED, DISPROVED, FEWEST_TRIALS = 0.6, 0.4, 200
 RARE = 0.1
 # The context has learned values less what was rare then. So what is common moves by this share a pane at most.
 # It must still keep up with a weekend, or a weekday's peak counts as common in a context that has hardly any.
-CREEP = 0.15
+CREEP = 0.1
 # A sample of one inlier in this many spans a full context.
 SAMPLE_EVERY = 10
 # A time's spread is known from a few days only, so a wide one gets more than its share of room: this power of it.

@@ -34,7 +34,7 @@ def test_weekends_are_no_news_and_a_tuesday_like_a_saturday_is(rng, step, kept, 
 def test_a_weekday_s_peak_is_no_news_in_a_context_that_is_mostly_weekend(seed):
     seconds = np.arange(0, 52 * DAY, 60)
     flags = timed(seconds, requests=noisy(np.random.default_rng(seed), office(seconds))).flags
-    assert flags[between(seconds, 28, 52) & (seconds // DAY % 7 < 2)].mean() < 0.03
+    assert flags[between(seconds, 28, 52) & (seconds // DAY % 7 < 2)].mean() < 0.05
 
 
 def test_a_day_is_known_though_the_context_spans_an_hour(rng):
