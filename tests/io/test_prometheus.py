@@ -32,8 +32,8 @@ DIP = next(day * DAY + 13 * HOUR for day in range(NOW // DAY - 2, 0, -1) if (day
 
 
 def backfill():
-    """Two weeks of a weekly rhythm on two instances, and a third that comes, gives NaN for a while, and goes."""
-    rng, seconds = np.random.default_rng(0), np.arange(NOW - 14 * DAY, NOW, 60)
+    """Four weeks, enough to learn the weekly rhythm of two instances. A third comes, gives NaN a while, and goes."""
+    rng, seconds = np.random.default_rng(0), np.arange(NOW - 28 * DAY, NOW, 60)
     for instance in "api-1", "api-2", "canary":
         values, own = noisy(rng, office(seconds + 3 * DAY)), slice(5000, 5400) if instance == "canary" else slice(None)
         if instance == "api-2":
@@ -125,16 +125,16 @@ def backtest(tmp_path, url, *flags, env=None):
 
 @pytest.mark.slow
 def test_a_dip_becomes_an_incident_that_names_its_series_and_a_restart_loses_nothing(following, tmp_path):
-    flags = ["--query", "requests", "--since", "15d", "--metrics-port", port := free_port()]
+    flags = ["--query", "requests", "--since", "29d", "--metrics-port", port := free_port()]
     with following(*flags):
         wait_for(lambda: metric(port, "fomostream_records_total", status="scored"))
-    assert 0 < len(lines(tmp_path / "scores")) < 40_000
+    assert 0 < len(lines(tmp_path / "scores")) < 80_000
     with following(*flags):
         wait_for(lambda: "the history has been read" in (tmp_path / "log").read_text())
     scored = pd.DataFrame(lines(tmp_path / "scores"))
     for series, own in scored.groupby("series"):
         assert set(pd.to_datetime(own.time).diff().dropna()) == {pd.Timedelta("1min")}
-        assert len(own) >= (400 if "canary" in series else 14 * 24 * 60)
+        assert len(own) >= (400 if "canary" in series else 28 * 24 * 60)
     assert scored.value.isna().sum() == 10
     undisturbed = fomostream.score(scored[["time", "series", "value"]], key="series")
     np.testing.assert_allclose(scored.score, undisturbed.score, rtol=1e-3)
