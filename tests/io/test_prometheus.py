@@ -166,8 +166,7 @@ def test_it_follows_through_an_outage_and_a_restart_with_no_gap_and_no_repeat(fo
 
 
 def test_incidents_that_are_history_at_the_first_start_page_nobody(following, tmp_path):
-    since = f"{(NOW - DIP) // DAY + 5}d"
-    flags = ["--query", 'requests{instance="api-2"}', "--since", since, "--step", "5m"]
+    flags = ["--query", 'requests{instance="api-2"}', "--since", "29d", "--step", "5m"]
     with following(*flags, "--metrics-port", port := free_port()):
         wait_for(lambda: get(port, "/readyz")[0] == 200)
         closed = [line["id"] for line in lines(tmp_path / "incidents") if line["event"] == "closed"]
