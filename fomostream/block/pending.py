@@ -1,4 +1,4 @@
-"""What `score` works out for a record and `commit` takes in. None of it outlasts the record."""
+"""What `score` works out for a record and `commit` takes in. None of it outlasts a key's turn."""
 
 from fomostream.block.layout import (
     CLOCK,
@@ -14,6 +14,11 @@ from fomostream.block.layout import (
     record,
 )
 from fomostream.evidence import STATISTICS
+
+# The records whose distances are measured together.
+AHEAD = 4
+# What a calendar expects of a vector of slots, from the first on. It goes by so many weeks before the latest day.
+OUTLOOK = record(first="i8", latest="i8", weeks="i8", values=floats(16), spreads=floats(16), weekly=floats(16))
 
 # One for each numeric column.
 CELL = record(
@@ -38,6 +43,10 @@ CELL = record(
     miss="f8",  # the usual size of an error from that
     counter=COUNTER,
     usual=USUAL,
+    outlook=OUTLOOK,
+    # Its terms in each row of the squares.
+    scales=floats(1 + AHEAD),
+    shifts=floats(1 + AHEAD),
     filters=FILTERS,
     predictors=floats(16),  # of the forecast, and then what they predict
     evidence=floats(2, STATISTICS),
@@ -56,9 +65,14 @@ PENDING = record(
     dozens_lag="i8",
     matches=floats(4),
     clock=CLOCK,
-    squares=floats(LONGEST_RING + 64),  # its mean squared distance from the record at each place in the ring
+    # Its mean squared distance from the record at each place in the ring is this row of the squares. The row that was
+    # measured ahead for it counts down to 0, which is none.
+    row="i8",
+    ahead="i8",
+    squares=floats(1 + AHEAD, LONGEST_RING + 64),
     # The rest is room to work in.
     lanes=floats(2, GROUP),
+    days=floats(4, 8, 16),
     ordered=floats(8, PANES + 2 * HABIT_PANES, STATISTICS),
     matrix=("f8", (GROUP, GROUP)),
     tokens=floats(8, WIDEST, STATISTICS),

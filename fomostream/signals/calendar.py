@@ -14,8 +14,20 @@ import numpy as np
 
 from fomostream.block.layout import DAYS, SAMPLED_SLOTS, SLOTS, Pattern, Record
 from fomostream.compiled.compiler import inlined, step
-from fomostream.compiled.lanes import splat32, store
-from fomostream.compiled.scalars import clip, ewma, highest, median
+from fomostream.compiled.lanes import (
+    LANES,
+    Lanes,
+    at_most,
+    if_less,
+    load,
+    magnitude,
+    maximum,
+    minimum,
+    splat,
+    splat32,
+    store,
+)
+from fomostream.compiled.scalars import clip, ewma, highest
 from fomostream.schema.stamps import DAY, WEEK
 from fomostream.signals.jobs import STANDS_OUT, add_monthly, job_spread, month_row
 
@@ -42,6 +54,7 @@ ROOM = 1.25
 # Slots between two records are filled in if those are at most this many steps apart.
 BRIDGED_STEPS = 3.5
 _DAILY, _WEEKLY = Pattern.DAILY.value, Pattern.WEEKLY.value
+_MEANS, _SPREADS, _HABITS, _ORDERED = np.arange(4)
 
 
 @inlined
@@ -57,39 +70,71 @@ def in_last_week(calendar: Record, slot: int) -> int:
 
 
 @step
-def look_up(calendar: Record, slot: int, latest: int, usual: Record, room: np.ndarray) -> None:
-    """Fill in `usual`, from the days before that of the `latest` slot. `room` is to work in."""
+def look_up(calendar: Record, slot: int, latest: int, cell: Record, pending: Record) -> None:
+    """Fill in what is usual for the cell, from the days before that of the `latest` slot."""
+    usual, outlook, lane = cell.usual, cell.outlook, slot % LANES
+    weeks = WEEKS if latest - calendar.first_slot >= FEWEST_WEEKS * 7 * SLOTS else 1
+    if outlook.first != slot - lane or outlook.latest != latest // SLOTS or outlook.weeks != weeks:
+        outlook.first, outlook.latest, outlook.weeks = slot - lane, latest // SLOTS, weeks
+        _fill_outlook(calendar, outlook, pending.days)
+    usual.slot, usual.value, usual.spread = slot, outlook.values[lane], outlook.spreads[lane]
+    usual.weekly, usual.monthly = outlook.weekly[lane], 0
+    add_monthly(calendar, usual, pending.lanes)
+
+
+@inlined
+def _fill_outlook(calendar: Record, outlook: Record, room: np.ndarray) -> None:
+    """A lane is a slot, and NaN is a day that has not shown it."""
     # A record that is replayed has later days to go by too. Its own never counts, so it is expected as a new one is.
-    day, at = slot // SLOTS, slot % SLOTS
-    usual.slot, usual.value, usual.spread, usual.weekly, usual.monthly = slot, np.nan, np.nan, 0, 0
-    weeks, habits = WEEKS if latest - calendar.first_slot >= FEWEST_WEEKS * 7 * SLOTS else 1, 0
-    own_week = min((latest // SLOTS - day) // 7, weeks - 1)
-    for week in range(weeks):
-        found, same_weekday = 0, np.nan
-        for other in range(latest // SLOTS - 7 * week - 7, latest // SLOTS - 7 * week):
-            row = other % DAYS
-            if calendar.days[row] == other and other != day and not math.isnan(calendar.means[row, at]):
-                room[0, found], room[0, 16 + found] = calendar.means[row, at], calendar.spreads[row, at]
-                found, same_weekday = found + 1, same_weekday if (other - day) % 7 else calendar.means[row, at]
-        if not found:
-            continue
-        middle = median(room, np.int64(0), found)
-        if math.isnan(usual.value) or (week == own_week and found > 3):
-            for index in range(found):
-                room[0, index] = abs(room[0, index] - middle) + room[0, 16 + index]
-            usual.value, usual.spread = middle, median(room, np.int64(0), found)
-        if not math.isnan(same_weekday):
-            room[1, habits] = same_weekday - middle
-            habits += 1
-    if weeks > 1 and habits:
+    day, at, nothing = outlook.first // SLOTS, outlook.first % SLOTS, splat(np.nan)
+    own_week, value, spread = min((outlook.latest - day) // 7, outlook.weeks - 1), nothing, nothing
+    for week in range(outlook.weeks):
+        first = outlook.latest - 7 * week - 7
+        for index in range(7):
+            row = (first + index) % DAYS
+            is_known = calendar.days[row] == first + index != day
+            store(room, (_MEANS, index, 0), load(calendar.means, (row, at)) if is_known else nothing)
+            store(room, (_SPREADS, index, 0), load(calendar.spreads, (row, at)) if is_known else nothing)
+        middle, found = _medians(room, _MEANS, np.int64(7))
+        store(room, (_HABITS, week, 0), load(room, (_MEANS, (day - first) % 7, 0)) - middle)
+        # The first week that has shown it counts, or else the slot's own if that has most days.
+        keeps = if_less(value, np.inf, if_less(3, found, week != own_week, 1), 0)
+        if at_most(keeps, 0):
+            for index in range(7):
+                off = magnitude(load(room, (_MEANS, index, 0)) - middle)
+                store(room, (_SPREADS, index, 0), off + load(room, (_SPREADS, index, 0)))
+            value = if_less(0, keeps, value, middle)
+            spread = if_less(0, keeps, spread, _medians(room, _SPREADS, np.int64(7))[0])
+    habit = splat(0)
+    if outlook.weeks > 1:
         # With a vote for 0, a habit needs a clear majority.
-        room[1, habits] = 0
-        habit = median(room, np.int64(1), habits + 1)
-        for index in range(habits):
-            room[1, index] = abs(room[1, index] - habit)
-        usual.value, usual.weekly = usual.value + habit, habit
-        usual.spread = max(usual.spread, median(room, np.int64(1), habits)) + WEEKLY_DOUBT * abs(habit)
-    add_monthly(calendar, usual, room)
+        store(room, (_HABITS, WEEKS, 0), habit)
+        habit = _medians(room, _HABITS, np.int64(WEEKS + 1))[0]
+        for week in range(WEEKS):
+            store(room, (_HABITS, week, 0), magnitude(load(room, (_HABITS, week, 0)) - habit))
+        spread = maximum(_medians(room, _HABITS, np.int64(WEEKS))[0], spread) + WEEKLY_DOUBT * magnitude(habit)
+    store(outlook.values, (0,), value + habit)
+    store(outlook.spreads, (0,), spread)
+    store(outlook.weekly, (0,), habit)
+
+
+@step
+def _medians(room: np.ndarray, kind: int, count: int) -> tuple[Lanes, Lanes]:
+    """For each lane: the median of the first `count` vectors, without NaN, and how many that leaves."""
+    found = splat(0)
+    for index in range(count):
+        value = load(room, (kind, index, 0))
+        found, carried = found + if_less(value, np.inf, 1, 0), minimum(value, np.inf)
+        for rank in range(index):
+            other = load(room, (_ORDERED, rank, 0))
+            store(room, (_ORDERED, rank, 0), minimum(other, carried) + 0)
+            carried = maximum(other, carried)
+        store(room, (_ORDERED, index, 0), carried)
+    lower = upper = splat(np.nan)
+    for rank in range(count // 2 + 1):
+        value = load(room, (_ORDERED, rank, 0))
+        lower, upper = if_less(2 * rank, found, value, lower), if_less(2 * rank - 1, found, value, upper)
+    return (lower + upper) * 0.5, found
 
 
 @inlined
@@ -110,8 +155,9 @@ def adjust(calendar: Record, cell: Record, room: np.ndarray) -> None:
 
 
 @step
-def remember(calendar: Record, usual: Record, value: float, step: float) -> None:
-    """Take a value into its slot. `step` is the usual time between records."""
+def remember(calendar: Record, cell: Record, step: float) -> None:
+    """Take its raw value into its slot. `step` is the usual time between records."""
+    usual, value = cell.usual, cell.raw
     slot, last, before = usual.slot, calendar.slot, calendar.mean
     if slot != last:
         calendar.slot, calendar.count = slot, 0
@@ -123,6 +169,8 @@ def remember(calendar: Record, usual: Record, value: float, step: float) -> None
     for each in range(last + 1 if is_bridged else slot, slot + 1):
         day, at = each // SLOTS, each % SLOTS
         row = day % DAYS
+        # An outlook goes by the other days.
+        cell.outlook.weeks *= day == cell.outlook.first // SLOTS
         if calendar.days[row] != day:
             calendar.days[row] = day
             for start in range(0, SLOTS, 32):

@@ -15,17 +15,17 @@ from fomostream.compiled.lanes import (
     LANES,
     TAG_BITS,
     Lanes,
+    at_most,
     fma,
     if_less,
     least,
     load,
-    load64,
     minimum,
     splat,
-    splat64,
     store,
     tagged,
 )
+from fomostream.signals.distances import measure
 
 # A stretch always resembles its own immediate past, so shorter lags do not count.
 NEAREST_LAG = 32
@@ -34,37 +34,35 @@ FEW, DOZENS, THOUSAND = 6, 48, 1024
 # The mean squared difference of two unrelated records, and the most that any counts for, so that a wild one is soon
 # forgotten.
 UNRELATED, FARTHEST = 2.0, 16.0
-LEAST_SQUARE, BARRED = 1e-8, 1e30
-_HELD, _ADMITTED = Status.HELD.value, Status.ADMITTED.value
+BARRED = 1e30
+# A tag changes a number by less than this factor.
+_TAGS = np.float32(1 + 2.0 ** (TAG_BITS - 22))
+_EMPTY, _HELD, _ADMITTED = Status.EMPTY.value, Status.HELD.value, Status.ADMITTED.value
 
 
 @step
 def match(head: Record, columns: np.ndarray, pending: Record, cells: np.ndarray) -> None:
-    """Fill in the record's squares, its matches and their lags."""
-    squares, newest, capacity, share = pending.squares, _newest(head), head.capacity, 1 / len(columns)
-    first = newest - newest % RING_STEP if head.written < capacity and not head.is_pinned else 0
-    # Four columns at a time, so that each ring is read in order and the sums are seldom stored.
-    for j in range(0, len(columns), 4):
-        last = len(columns) - 1
-        a, b = _term(columns, cells, j, share), _term(columns, cells, min(j + 1, last), share * (j + 1 <= last))
-        c = _term(columns, cells, min(j + 2, last), share * (j + 2 <= last))
-        d = _term(columns, cells, min(j + 3, last), share * (j + 3 <= last))
-        for start in range(first, capacity, RING_STEP):
-            sums = _add_square(columns, a, start, load64(squares, (start,)) if j else splat64(LEAST_SQUARE))
-            if j < last:
-                sums = _add_square(columns, c, start, _add_square(columns, b, start, sums))
-                sums = _add_square(columns, d, start, sums)
-            store(squares, (start,), sums)
-    store(squares, (capacity,), load(squares, (0,)))
-
+    """Fill in the record's matches and their lags."""
+    measure(head, columns, pending, cells)
+    squares, row, newest, capacity, lags = pending.squares, pending.row, _newest(head), head.capacity, _lags(head)
+    # Most stretches of lags have nothing to beat the last record's matches with, which is quick to tell.
+    few_bound, dozens_bound = _bounds(head, pending, head.few_lag)[0], _bounds(head, pending, head.dozens_lag)[1]
     few = dozens = any_few = any_dozens = splat(BARRED)
-    for index in range(NEAREST_LAG, _lags(head), LANES):
-        place = _place(newest + index, capacity)
-        square, status = load(squares, (place,)), load(head.status, (place,))
-        quick, slow = _smoothed(head, index, square)
-        empty, outside = if_less(status, _HELD, BARRED, 0), if_less(status, _ADMITTED, BARRED, 0)
-        few, dozens = minimum(few, tagged(quick + outside, index)), minimum(dozens, tagged(slow + outside, index))
-        any_few, any_dozens = minimum(any_few, quick + empty), minimum(any_dozens, slow + empty)
+    for first in range(NEAREST_LAG, lags, RING_STEP):
+        start, least_quick, least_slow = _place(newest + first, capacity), splat(BARRED), splat(BARRED)
+        for offset in range(0, RING_STEP, LANES):
+            quick, slow = _smoothed(head, first + offset, load(squares, (row, start + offset)))
+            least_quick, least_slow = minimum(quick, least_quick), minimum(slow, least_slow)
+        if not at_most(least_quick, few_bound) | at_most(least_slow, dozens_bound):
+            continue
+        for index in range(first, min(first + RING_STEP, lags), LANES):
+            place = start + index - first
+            quick, slow = _smoothed(head, index, load(squares, (row, place)))
+            status = load(head.status, (place,))
+            empty, outside = if_less(status, _HELD, BARRED, 0), if_less(status, _ADMITTED, BARRED, 0)
+            few, dozens = minimum(few, tagged(quick + outside, index)), minimum(dozens, tagged(slow + outside, index))
+            any_few, any_dozens = minimum(any_few, quick + empty), minimum(any_dozens, slow + empty)
+        few_bound, dozens_bound = min(few_bound, _TAGS * least(few)), min(dozens_bound, _TAGS * least(dozens))
     for slot, found in enumerate((least(few), least(dozens), least(any_few), least(any_dozens))):
         pending.matches[slot] = math.sqrt(found if found < BARRED / 2 else UNRELATED)
     pending.few_lag, pending.dozens_lag = _lag(least(few)), _lag(least(dozens))
@@ -75,16 +73,26 @@ def learn_matches(head: Record, pending: Record) -> None:
     """Before the record joins the ring."""
     head.few_lag, head.dozens_lag = pending.few_lag, pending.dozens_lag
     newest, capacity, periods = _newest(head), head.capacity, head.context_size // 2 - LANES
+    row, has_empty_places = pending.row, head.written < capacity
     for index in range(NEAREST_LAG, _lags(head), LANES):
         place = _place(newest + index, capacity)
-        square, status = load(pending.squares, (place,)), load(head.status, (place,))
+        square, status = load(pending.squares, (row, place)), load(head.status, (place,))
         quick, slow = _smoothed(head, index, square)
-        store(head.few, (index,), if_less(status, _HELD, UNRELATED, quick))
-        store(head.dozens, (index,), if_less(status, _HELD, UNRELATED, slow))
+        store(head.few, (index,), quick)
+        store(head.dozens, (index,), slow)
         if index < periods:
             long = load(head.thousand, (index,))
-            long = fma(minimum(square, 2 * UNRELATED) - long, 1 / THOUSAND, long)
-            store(head.thousand, (index,), if_less(status, _HELD, UNRELATED, long))
+            store(head.thousand, (index,), fma(minimum(square, 2 * UNRELATED) - long, 1 / THOUSAND, long))
+        if has_empty_places and at_most(status, _EMPTY):
+            _forget(head.few, index, status)
+            _forget(head.dozens, index, status)
+            if index < periods:
+                _forget(head.thousand, index, status)
+
+
+@inlined
+def _forget(averages: np.ndarray, index: int, status: Lanes) -> None:
+    store(averages, (index,), if_less(status, _HELD, UNRELATED, load(averages, (index,))) + 0)
 
 
 @inlined
@@ -121,16 +129,15 @@ def _place(unwrapped: int, capacity: int) -> int:
 
 
 @inlined
-def _term(columns: np.ndarray, cells: np.ndarray, j: int, share: float) -> tuple[int, Any, Any]:
-    """A column's place, and the scale and the shift that turn a value in its ring into its part of a distance."""
-    scale = math.sqrt(share) / columns[j].spread * (not cells[j].is_missing)
-    return j, np.float32(scale), np.float32(-scale * cells[j].value)
-
-
-@inlined
-def _add_square(columns: np.ndarray, term: tuple[int, float, float], start: int, sums: Lanes) -> Lanes:
-    difference = fma(load64(columns[term[0]].ring, (start,)), term[1], term[2])
-    return fma(difference, difference, sums)
+def _bounds(head: Record, pending: Record, lag: int) -> tuple[Any, Any]:
+    """What the best matches in the context are at most, by the vector of lags that this one is in."""
+    index = lag - 1 - (lag - 1) % LANES
+    if not NEAREST_LAG <= index < _lags(head):
+        return np.float32(BARRED), np.float32(BARRED)
+    place = _place(_newest(head) + index, head.capacity)
+    quick, slow = _smoothed(head, index, load(pending.squares, (pending.row, place)))
+    outside = if_less(load(head.status, (place,)), _ADMITTED, BARRED, 0)
+    return _TAGS * least(quick + outside), _TAGS * least(slow + outside)
 
 
 @inlined

@@ -204,7 +204,7 @@ def _move_on(
         if is_timed and cell.usual.slot > column.calendar.replayed_slot:
             if is_known:
                 calendar.try_out(column.calendar, cell.usual, cell.raw, clock.pace)
-            calendar.remember(column.calendar, cell.usual, cell.raw, clock.step)
+            calendar.remember(column.calendar, cell, clock.step)
             column.calendar.patterns |= _JOB * cell.is_in_job
 
 

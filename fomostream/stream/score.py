@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fomostream.block.layout import Record
+from fomostream.block.pending import AHEAD
 from fomostream.compiled.compiler import inlined, step
 from fomostream.compiled.lanes import at_most, load32, splat64, store
 from fomostream.compiled.scalars import clip, softplus
@@ -16,6 +17,7 @@ from fomostream.schema.clock import tick
 from fomostream.schema.counters import to_rate
 from fomostream.signals.bands import expect
 from fomostream.signals.calendar import adjust, in_last_week, look_up, slot_of
+from fomostream.signals.distances import measure_ahead, note_terms
 from fomostream.signals.filters import follow, median_of_3, unwind
 from fomostream.signals.gaps import is_overlong
 from fomostream.signals.matches import earlier, match
@@ -36,10 +38,22 @@ KNEE, STEEPNESS = -2.0, 2.0
 NOVEL_P_VALUE, FAULT_P_VALUE, DISMISSED_P_VALUE = 5e-4, 1e-6, 0.15
 # A heavy tail reaches those p-values only at absurd logits.
 HIGHEST_FLOOR = 40.0
+# With fewer columns than this, looking ahead saves nothing.
+FEWEST_AHEAD = 6
 _OWN_STATISTICS = sum(1 << each for each in Statistic if each not in OF_THE_ROW)
 _VALUE_STATISTICS = 1 << Statistic.LEVEL | 1 << Statistic.SEASON_ERROR
 _TABLE_STATISTICS = 1 << Statistic.LEVEL | 1 << Statistic.TABLE_LOGIT
 _FAULT, _NORMAL = Like.FAULT.value, Like.NORMAL.value
+
+
+@inlined
+def begin(head: Record, columns: np.ndarray, pending: Record, cells: np.ndarray) -> None:
+    """Copy what reading a record moves on."""
+    pending.clock = head.clock
+    for j in range(len(columns)):
+        cells[j].usual = columns[j].calendar.usual
+        if columns[j].is_counter:
+            cells[j].counter = columns[j].counter
 
 
 @step
@@ -66,7 +80,6 @@ def read(
         elif number > LARGEST:
             number = np.nan
         if column.is_counter:
-            cell.counter = column.counter
             number = to_rate(cell.counter, number, pending.clock)
         cell.measured, cell.offset, cell.stretch, cell.is_in_doubt = number, 0, 1, False
         if len(given):
@@ -93,11 +106,10 @@ def read(
             )
             cell.season = clip(periodic, column.low, column.high)
 
-        cell.usual = column.calendar.usual
         own = in_last_week(column.calendar, slot) if head.is_pinned else slot
         if head.has_clock and rules.uses_order and cell.usual.slot != own:
             latest = column.calendar.slot if head.is_pinned else max(slot, column.calendar.replayed_slot)
-            look_up(column.calendar, own, latest, cell.usual, pending.lanes)
+            look_up(column.calendar, own, latest, cell, pending)
         cell.is_on_calendar = cell.is_in_job = False
         if column.calendar.common_spread > 0 and not math.isnan(cell.usual.value):
             adjust(column.calendar, cell, pending.lanes)
@@ -108,6 +120,30 @@ def read(
         )
     pending.is_blank = varying > 0 and not present
     return math.log(min(farthest, 1e308) / REACH)
+
+
+@step
+def look_ahead(
+    head: Record,
+    columns: np.ndarray,
+    rows: np.ndarray,
+    given: np.ndarray,
+    hints: np.ndarray,
+    rules: Record,
+    zone: np.ndarray,
+    pending: Record,
+    cells: np.ndarray,
+) -> None:
+    """Measure the distances of the first rows together, as they would be read if no pane closed meanwhile."""
+    if len(columns) < FEWEST_AHEAD or head.table_leads:
+        return
+    begin(head, columns, pending, cells)
+    for index in range(AHEAD):
+        tick(pending.clock, hints[index].stamp, zone)
+        read(head, columns, rows[index], given[index], rules, pending, cells)
+        note_terms(columns, cells, AHEAD - index)
+    measure_ahead(head, columns, pending, cells)
+    pending.ahead = AHEAD
 
 
 @step
@@ -172,7 +208,8 @@ def score(
     cells: np.ndarray,
     outcome: Record,
 ) -> None:
-    pending.clock, pending.is_novel, pending.is_unfamiliar = head.clock, hint.is_novel, not len(columns)
+    pending.is_novel, pending.is_unfamiliar = hint.is_novel, not len(columns)
+    begin(head, columns, pending, cells)
     tick(pending.clock, hint.stamp, zone)
     logit = read(head, columns, row, given, rules, pending, cells)
     if len(columns):

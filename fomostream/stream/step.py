@@ -8,7 +8,7 @@ import numpy as np
 from numba import carray
 
 from fomostream.block.layout import COLUMN, HEAD, Record, Status
-from fomostream.block.pending import CELL, PENDING
+from fomostream.block.pending import AHEAD, CELL, PENDING
 from fomostream.compiled.compiler import compiled, inlined
 from fomostream.compiled.lanes import aligned, load64, pointer, store
 from fomostream.evidence import STATISTICS
@@ -17,7 +17,7 @@ from fomostream.stream.blame import report
 from fomostream.stream.commit import commit, has_room, keep
 from fomostream.stream.conformal import score_at
 from fomostream.stream.exchange import GIVEN, HINT, OUTCOME, REPORT
-from fomostream.stream.score import score
+from fomostream.stream.score import look_ahead, score
 
 
 class Do(IntFlag):
@@ -78,9 +78,16 @@ def advance(do: int, jobs: np.ndarray, first: int, stop: int, all_rules: np.ndar
         head = carray(pointer(address), 1, HEAD)[0]
         columns = carray(pointer(address + _HEAD_BYTES), job.columns, COLUMN)
         ring = carray(pointer(address + _HEAD_BYTES + job.columns * _COLUMN_BYTES), (head.capacity, job.width), _REAL)
+        if do & _SCORE:
+            pending.ahead = 0
+            for j in range(len(cells)):
+                cells[j].outlook.weeks = 0
         for index in range(turns[turn, 1], turns[turn, 2]):
             row, hint, outcome, status = rows[index], hints[index], outcomes[index], _ADMITTED
             if do & _SCORE and head.is_scoring:
+                pending.ahead -= pending.ahead > 0
+                if not pending.ahead and index + AHEAD <= turns[turn, 2]:
+                    look_ahead(head, columns, rows[index:], given[index:], hints[index:], rules, zone, pending, cells)
                 score(head, columns, row, given[index], hint, rules, zone, weights, pending, cells, outcome)
                 for j in range(len(columns) if job.evidence else 0):
                     store(evidence, (index, j, 0), load64(cells[j].evidence, (0, 0)))

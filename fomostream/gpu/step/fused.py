@@ -8,14 +8,14 @@ from torch import Tensor
 from fomostream.block.layout import HEAD, LONGEST_RING, Status
 from fomostream.block.pending import PENDING
 from fomostream.compiled.lanes import TAG_BITS
-from fomostream.signals import matches
+from fomostream.signals import distances, matches
 
 # The lags that a program takes at a time.
 BLOCK = tl.constexpr(512)
 # A kernel can only read globals of this type.
 BARRED, UNRELATED, FARTHEST = map(tl.constexpr, (matches.BARRED, matches.UNRELATED, matches.FARTHEST))
 FEW, DOZENS, THOUSAND = map(tl.constexpr, (matches.FEW, matches.DOZENS, matches.THOUSAND))
-NEAREST_LAG, LEAST_SQUARE, UNTAGGED = map(tl.constexpr, (matches.NEAREST_LAG, matches.LEAST_SQUARE, -(2**TAG_BITS)))
+NEAREST_LAG, LEAST_SQUARE, UNTAGGED = map(tl.constexpr, (matches.NEAREST_LAG, distances.LEAST_SQUARE, -(2**TAG_BITS)))
 HELD, ADMITTED, RING = map(tl.constexpr, (Status.HELD.value, Status.ADMITTED.value, LONGEST_RING))
 STATUSES, LAGS, PERIODS = (tl.constexpr(HEAD[name].shape[0]) for name in ("status", "few", "thousand"))
 RESULTS = tl.constexpr(PENDING["matches"].shape[0])

@@ -10,7 +10,8 @@ from fomostream.block.layout import Status
 from fomostream.compiled.lanes import LANES, TAG_BITS
 from fomostream.gpu.step.fields import Fields, assign, gather, indices, pick
 from fomostream.gpu.step.setup import Pending, Setup
-from fomostream.signals.matches import BARRED, DOZENS, FARTHEST, FEW, LEAST_SQUARE, NEAREST_LAG, THOUSAND, UNRELATED
+from fomostream.signals.distances import LEAST_SQUARE
+from fomostream.signals.matches import BARRED, DOZENS, FARTHEST, FEW, NEAREST_LAG, THOUSAND, UNRELATED
 
 
 def match(head: Fields, column: Fields, cell: Pending, setup: Setup, mask: Tensor, learns: Tensor | None) -> Tensor:
