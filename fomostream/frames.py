@@ -26,6 +26,7 @@ from fomostream.schema.cells import (
     encode_numbers,
     flatten,
 )
+from fomostream.schema.columns import encode_column, is_typed, side_by_side
 from fomostream.schema.keys import key_columns, read_keys
 from fomostream.stream.batch import Batch
 
@@ -93,11 +94,7 @@ def from_table(table: Any) -> Records:
     if isinstance(native := frame.to_native(), pd.DataFrame) and all(kind.kind in "fiub" for kind in native.dtypes):
         return encode_numbers(frame.columns, native.to_numpy(np.float64, na_value=np.nan))
     parts = [_from_column(column) for column in frame.iter_columns()]
-    names = tuple(name for part in parts for name in part.names)
-    if len(names) > MAX_COLUMNS:
-        raise InputError(f"{len(names):,} columns are more than the limit of {MAX_COLUMNS:,}")
-    values = np.hstack([np.empty((len(frame), 0)), *(part.values for part in parts)])
-    return Records(names, values, {code: text for part in parts for code, text in part.labels.items()})
+    return side_by_side([name for part in parts for name in part.names], parts, len(frame))
 
 
 def to_batch(table: Any, key: str | None) -> Batch:
@@ -129,9 +126,22 @@ def _with_index(table: pd.DataFrame, key: str | None) -> pd.DataFrame:
 def _from_column(column: nw.Series[Any]) -> Records:
     if column.dtype.is_float() or column.dtype.is_integer():
         return encode_numbers([column.name], column.to_numpy()[:, None])
+    if (typed := _typed(column)) is not None:
+        return encode_column(typed)._replace(names=(column.name,))
     if _NOT_PLAIN.isdisjoint(map(type, cells := _cells(column, far=lambda _: datetime.date.max))):
         return encode([column.name], cells, len(cells))
     return encode_mappings([flatten({column.name: cell}) for cell in cells])
+
+
+def _typed(column: nw.Series[Any]) -> pa.Array | None:
+    """None for cells that must be read one by one, such as those of mixed types."""
+    if column.dtype in (nw.Datetime, nw.Date, nw.String, nw.Categorical, nw.Enum):
+        with suppress(pa.ArrowException, TypeError, UnicodeError):
+            cells = column.to_arrow()
+            cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+            cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+            return cells if is_typed(cells.type) else None
+    return None
 
 
 def _cells(column: nw.Series[Any], far: Callable[[str], Any]) -> list[Any]:

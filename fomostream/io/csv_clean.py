@@ -3,11 +3,13 @@
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from fomostream.errors import InputError
 from fomostream.io import decimals
-from fomostream.io.csv_columns import ColumnReader, Texts
+from fomostream.io.csv_columns import ColumnReader, decoded
 from fomostream.schema.cells import Records, encode
+from fomostream.schema.columns import encode_column, encode_texts, filled, side_by_side
 from fomostream.schema.keys import read_keys
 from fomostream.stream.batch import Batch
 
@@ -34,20 +36,20 @@ class CleanReader:
         as_text = range(len(self.names)) if decimal == "," else self.key_columns.values()
         if (columns := self._columns.read(data, as_text)) is None:
             return None
-        values, labels = np.empty((len(columns), len(texts))), dict[float, str]()
-        for index, column in enumerate(columns):
-            if isinstance(column, Texts):
-                cells = decimals.with_points(column.cells()) if decimal == "," else column.cells()
-                distinct = self._key_cells.encode(cells) if index in self.key_columns.values() else _encode(cells)
-                labels |= distinct.labels
-                column = distinct.values[:, 0][column.indexes]
-            values[index] = column
-        for row in np.flatnonzero(np.isnan(values[0])).tolist():
+        parts = [self._encode(index, column, decimal) for index, column in enumerate(columns)]
+        records = side_by_side(self.names, parts, len(texts))
+        for row in np.flatnonzero(np.isnan(records.values[:, 0])).tolist():
             if not texts[row].replace(self.delimiter, "").strip():
                 return None
-        parts = {name: part for name, index in self.key_columns.items() if isinstance(part := columns[index], Texts)}
-        keys = _read_keys(parts, rejected := dict[int, str]())
-        return Batch(Records(self.names, values.T.copy(), labels), keys, rejected), decimal
+        keys = _read_keys({name: columns[at] for name, at in self.key_columns.items()}, rejected := dict[int, str]())
+        return Batch(records, keys, rejected), decimal
+
+    def _encode(self, index: int, column: pa.Array, decimal: str | None) -> Records:
+        def read(distinct: pa.Array) -> Records:
+            cells = decimals.with_points(decoded(distinct)) if decimal == "," else decoded(distinct)
+            return self._key_cells.encode(cells) if index in self.key_columns.values() else _encode(cells)
+
+        return encode_texts(column, read) if pa.types.is_dictionary(column.type) else encode_column(column)
 
     def _shows_decimal(self, data: bytes, texts: list[str]) -> bool:
         if b"." not in data and (self.delimiter == "," or b"," not in data):
@@ -80,17 +82,18 @@ def _encode(cells: list[str]) -> Records:
     return encode([""], cells, len(cells), partial(decimals.to_point, decimal="."))
 
 
-def _read_keys(parts: dict[str, Texts], rejected: dict[int, str]) -> list[str] | None:
+def _read_keys(parts: dict[str, pa.DictionaryArray], rejected: dict[int, str]) -> list[str] | None:
     """Each distinct key is spelt once."""
     if not parts:
         return None
-    first, *others = parts.values()
-    indexes = first.indexes.astype(np.int64)
+    places = {name: filled(part.indices, -1, np.int32) for name, part in parts.items()}
+    first, *others = places.values()
+    indexes = first.astype(np.int64)
     for other in others:
-        indexes = np.unique(indexes * len(indexes) + other.indexes, return_inverse=True)[1]
+        indexes = np.unique(indexes * len(indexes) + other, return_inverse=True)[1]
     examples = np.empty(indexes.max() + 1, np.intp)
     examples[indexes] = np.arange(len(indexes))
-    cells = {name: map(str.strip, _taken(part.cells(), part.indexes[examples])) for name, part in parts.items()}
+    cells = {name: map(str.strip, _taken(decoded(parts[name].dictionary), places[name][examples])) for name in parts}
     keys = read_keys(cells, causes := dict[int, str]())
     for row in np.flatnonzero(np.isin(indexes, list(causes))).tolist() if causes else ():
         rejected[row] = causes[indexes[row]]

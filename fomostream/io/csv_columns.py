@@ -1,7 +1,6 @@
 """Clean CSV to columns, by Arrow. A number never becomes a Python string, and other text does so once."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +8,7 @@ import pyarrow.csv
 from fastnumbers import try_array
 
 from fomostream.schema.cells import LARGEST
+from fomostream.schema.columns import filled
 
 # Arrow would take over SIGTERM while it reads, and fail the batch.
 pa.enable_signal_handlers(False)
@@ -20,19 +20,6 @@ _MISSING = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None"]
 _TEXT = pa.dictionary(pa.int32(), pa.binary())
 
 
-class Texts(NamedTuple):
-    """A column as its distinct cells, and which of them each row has."""
-
-    lines: bytes  # each cell, and then a line feed
-    indexes: np.ndarray
-
-    def first(self) -> str:
-        return self.lines[: self.lines.index(b"\n")].decode(errors="surrogateescape")
-
-    def cells(self) -> list[str]:
-        return self.lines.decode(errors="surrogateescape").split("\n")[:-1]
-
-
 class ColumnReader:
     """For one input. It tries for numbers in the columns that held only numbers the last time."""
 
@@ -40,8 +27,8 @@ class ColumnReader:
         self._options = pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=False, ignore_empty_lines=False)
         self._is_numeric = [False] * width
 
-    def read(self, data: bytes, as_text: Collection[int]) -> list[np.ndarray | Texts] | None:
-        """None if a row has too few or too many cells. Numbers are within LARGEST, or NaN."""
+    def read(self, data: bytes, as_text: Collection[int]) -> list[pa.Array] | None:
+        """None if a row has too few or too many cells. Each is of numbers within LARGEST, or a dictionary of bytes."""
         if not any(self._is_numeric):
             first = data[: data.index(b"\n")].decode(errors="replace").split(self._options.delimiter)
             self._is_numeric = [_are_numbers(first[index : index + 1]) for index in range(len(self._is_numeric))]
@@ -50,11 +37,12 @@ class ColumnReader:
         if columns is None and any(hoped):
             columns = self._read(data, [False] * len(hoped))
         for index, column in enumerate(columns or ()):
-            if isinstance(column, Texts) and index not in as_text:
-                self._is_numeric[index] = _are_numbers([column.first()]) and _are_numbers(column.cells())
+            if column.type == _TEXT and index not in as_text:
+                distinct = column.dictionary
+                self._is_numeric[index] = _are_numbers(decoded(distinct[:1])) and _are_numbers(decoded(distinct))
         return columns
 
-    def _read(self, data: bytes, as_numbers: list[bool]) -> list[np.ndarray | Texts] | None:
+    def _read(self, data: bytes, as_numbers: list[bool]) -> list[pa.Array] | None:
         types = {str(index): pa.float64() if is_number else _TEXT for index, is_number in enumerate(as_numbers)}
         # One block, so that each column has one dictionary.
         reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(types))
@@ -63,13 +51,16 @@ class ColumnReader:
             table = pyarrow.csv.read_csv(pa.BufferReader(data), reading, self._options, converting)
         except pa.ArrowInvalid:
             return None
-        columns: list[np.ndarray | Texts] = []
-        for chunks, is_number in zip(table.columns, as_numbers, strict=True):
-            (array,) = chunks.chunks
-            if (column := _numbers(array) if is_number else _texts(array)) is None:
-                return None
-            columns.append(column)
-        return columns
+        columns = [column.chunk(0) for column in table.columns]
+        return columns if all(column.type == _TEXT or _are_plain(column) for column in columns) else None
+
+
+def decoded(cells: pa.BinaryArray) -> list[str]:
+    """All at once, as lines: no cell of clean CSV has a line feed."""
+    _, offsets, data = cells.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(cells) + 1)[1:]
+    lines = np.insert(np.frombuffer(data or b"", np.uint8, ends[-1]), ends, ord("\n")).tobytes()
+    return lines.decode(errors="surrogateescape").split("\n")[:-1]
 
 
 def _are_numbers(cells: list[str]) -> bool:
@@ -77,18 +68,5 @@ def _are_numbers(cells: list[str]) -> bool:
     return bool((np.abs(try_array(given, on_fail=np.nan)) <= LARGEST).all())
 
 
-def _numbers(array: pa.Array) -> np.ndarray | None:
-    # From its buffers, since `to_numpy` imports pandas.
-    validity, data = array.buffers()
-    numbers = np.frombuffer(data, np.float64, len(array))
-    if array.null_count:
-        is_valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=len(array), bitorder="little")
-        numbers = np.where(is_valid, numbers, np.nan)
-    return numbers if np.count_nonzero(np.abs(numbers) <= LARGEST) == len(array) - array.null_count else None
-
-
-def _texts(array: pa.DictionaryArray) -> Texts:
-    _, offsets, data = (distinct := array.dictionary).buffers()
-    ends = np.frombuffer(offsets, np.int32, len(distinct) + 1)[1:]
-    lines = np.insert(np.frombuffer(data or b"", np.uint8, ends[-1]), ends, ord("\n")).tobytes()
-    return Texts(lines, np.frombuffer(array.indices.buffers()[1], np.int32, len(array)))
+def _are_plain(numbers: pa.Array) -> bool:
+    return bool((np.abs(filled(numbers, 0, np.float64)) <= LARGEST).all())

@@ -86,13 +86,17 @@ def unfolded(cells: np.ndarray, unit: np.ndarray | float = 1, most: float = LARG
     return np.where(present := is_number(cells), (np.where(present, numbers, 0) / unit).clip(-most, most), cells)
 
 
+def check_width(names: Sequence[str]) -> None:
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"{len(names):,} columns are more than the limit of {MAX_COLUMNS:,}")
+
+
 def encode(names: Sequence[str], cells: Sequence[Any], rows: int, respell: Callable[[str], str] = str.strip) -> Records:
     """`cells` holds `rows` rows, one after the other: numbers, text of any kind, booleans, times or None.
 
     Text that is not a number gets a second chance to be one after `respell`.
     """
-    if len(names) > MAX_COLUMNS:
-        raise InputError(f"{len(names):,} columns are more than the limit of {MAX_COLUMNS:,}")
+    check_width(names)
     labels: dict[float, str] = {}
     known: dict[str, float] = {}
     codes, width = [], len(names)

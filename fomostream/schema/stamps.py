@@ -85,9 +85,15 @@ def from_iso_column(cells: Sequence[Any]) -> np.ndarray | None:
         kind = _parts(datetime.fromisoformat(cells[0]))[1]
     except ValueError:
         return None
-    ticks = walls.astype(np.int64) // _TICK_MICROSECONDS + ORIGIN * TICKS_PER_SECOND
-    codes = np.where((ticks >= 0) & (ticks < 2**52), np.ldexp(2.0**52 + ticks, FIRST_EXPONENT + kind), UNDATED)
-    return codes if len(codes) == len(cells) else None
+    return _codes(walls.astype(np.int64), kind) if len(walls) == len(cells) else None
+
+
+def from_instants(microseconds: np.ndarray, offsets: np.ndarray | None) -> np.ndarray:
+    """Since 1970. With no `offsets`, which are in seconds, they are what a clock on the wall showed."""
+    if offsets is None:
+        return _codes(microseconds, NO_OFFSET)
+    quarters = ZERO_OFFSET + np.rint(offsets / 900).astype(int)
+    return _codes(microseconds + offsets * 10**6, np.where(quarters < 0, NO_OFFSET, quarters.clip(max=NO_OFFSET)))
 
 
 def from_text(text: str) -> float | None:
@@ -194,3 +200,9 @@ def _parts(stamp: datetime) -> tuple[int, int]:
 def _code(ticks: int, kind: int) -> float:
     ticks += ORIGIN * TICKS_PER_SECOND
     return math.ldexp(2**52 + ticks, FIRST_EXPONENT + kind) if 0 <= ticks < 2**52 else UNDATED
+
+
+def _codes(walls: np.ndarray, kinds: np.ndarray | int) -> np.ndarray:
+    """The same for many, in microseconds."""
+    ticks = walls // _TICK_MICROSECONDS + ORIGIN * TICKS_PER_SECOND
+    return np.where((ticks >= 0) & (ticks < 2**52), np.ldexp(2.0**52 + ticks, FIRST_EXPONENT + kinds), UNDATED)
