@@ -11,6 +11,7 @@ from fomostream.compiled.threads import THREADS
 from fomostream.keyed import Streams
 from fomostream.model.kernels.explain import explain
 from fomostream.model.scorer import Scorer, load_model
+from fomostream.model.trimmed import TrimmedSample
 from fomostream.schema.cells import Records
 from fomostream.schema.roles import EPOCH_RANGE
 from fomostream.schema.stamps import HOUR
@@ -42,4 +43,5 @@ def share_compilation() -> None:
 if __name__ == "__main__":
     table = np.random.default_rng(0).random((WARMUP, 2))
     (scorer := Scorer(load_model(device="cpu"), table)).logits(table)
+    TrimmedSample(scorer)
     explain(scorer.geometry, table)

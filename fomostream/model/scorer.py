@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fomostream.compiled.threads import THREADS, in_parts, single_threaded_blas
+from fomostream.compiled.threads import THREADS, in_parts
 from fomostream.errors import InputError
 from fomostream.model.checkpoint import DEFAULT_CHECKPOINT, Checkpoint, load_checkpoint
 from fomostream.model.geometry import column_traits, fit_geometry
 from fomostream.model.kernels.copies import find_originals
-from fomostream.model.kernels.encoding import Encoder, can_compile
+from fomostream.model.kernels.encoding import can_compile, encode, pack_encoder
 from fomostream.model.kernels.network import row_logits
 from fomostream.model.kernels.table_evidence import describe
 from fomostream.model.kernels.time_weights import TimeWeights
@@ -35,7 +35,7 @@ class Model:
 
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         self.checkpoint, self.time_weights = checkpoint, TimeWeights(checkpoint).packed
-        self.encoder = Encoder(checkpoint) if can_compile(checkpoint.architecture) else None
+        self.encoder = pack_encoder(checkpoint) if can_compile(checkpoint.architecture) else None
         if device == "cuda" and not has_cuda():
             raise InputError("the device is 'cuda', but torch finds no GPU here: use 'auto' or 'cpu'")
         self.device = device
@@ -63,10 +63,9 @@ class Scorer:
 
     def __init__(self, model: Model, context: np.ndarray, gap: int = 0, seed: int = 0) -> None:
         self.model, self.context, self.seed = model, np.ascontiguousarray(context, np.float64), seed
-        with single_threaded_blas():
-            self.geometry = fit_geometry(self.context, gap, seed)
-            if model.encoder:
-                self.network = model.encoder.encode(self._sample_evidence(), column_traits(self.geometry))
+        self.geometry = fit_geometry(self.context, gap, seed)
+        if model.encoder:
+            self.network = encode(model.encoder, self._sample_evidence(), column_traits(self.geometry))
         self.originals = find_originals(self.context)
         # What `fomostream.gpu` keeps of it on each device, from its first use there.
         self.in_torch: dict[str, Any] = {}

@@ -8,11 +8,10 @@ context: a rare mode of normal rows keeps its neighbours, and still scores below
 import math
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
 from fomostream.compiled.threads import in_parts
 from fomostream.model.geometry import distance_panels
-from fomostream.model.kernels.k_distance import References, k_distances
+from fomostream.model.kernels.k_distance import References, join_sample, k_distances
 from fomostream.model.layout import NEIGHBOURS
 from fomostream.model.scorer import Scorer
 
@@ -30,17 +29,14 @@ class TrimmedSample:
     def __init__(self, scorer: Scorer) -> None:
         self.marginals, self.originals = scorer.geometry.marginals, scorer.originals
         points, sample = scorer.geometry.neighbourhood.points, scorer.geometry.neighbourhood.sample
-        # The two metrics count alike.
-        spreads = np.sqrt(points.var(axis=1).sum(axis=1))
-        weights = 1 / np.where(spreads > 0, spreads, np.float32(1))
-        joined = np.hstack(list(points[:, sample] * weights[:, None, None]))
         trimmed = int(TRIMMED * len(sample))
-        reach = np.sort(squareform(pdist(joined)), axis=1)[:, trimmed]
+        weights, joined, reach = join_sample(points, sample, trimmed)
         kept = np.argsort(reach, kind="stable")[: len(sample) - trimmed]
         places = np.full(len(scorer.context), -1)
         places[sample[kept]] = np.arange(len(kept))
         k = max(math.ceil(len(sample) / NEIGHBOURS), 2)
-        self.references = References(weights, joined[kept], distance_panels(joined[kept]), places, k)
+        panels = distance_panels(joined[kept], np.ones(len(kept), np.float32))
+        self.references = References(weights, joined[kept], panels, places, k)
         usual = self.distances(scorer.context[sample])
         self.median, self.spread = np.median(usual), usual.std() + LEAST_SPREAD * (usual.mean() or 1)
 

@@ -51,7 +51,9 @@ def test_a_stamp_beyond_the_calendar_is_undated():
     assert encode_column(column).values.tolist() == [[UNDATED], [UNDATED]]
 
 
-@pytest.mark.parametrize("convert", [pd.DataFrame, lambda frame: pd.concat([frame[:7], frame[7:]]), pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, lambda frame: pd.concat([frame[:7], frame[7:]]), pl.from_pandas, pa.Table.from_pandas]
+)
 def test_a_frame_s_stamps_and_text_are_not_read_one_by_one(monkeypatch, convert):
     time = pd.date_range("2025-10-25", periods=60, freq="h", tz="Europe/Berlin")
     frame = pd.DataFrame({"time": time, "mode": ["a", None, "b"] * 20, "kind": pd.Categorical(["x", "y", None] * 20)})

@@ -1,14 +1,45 @@
-"""Encode a context for the compiled network: the NumPy twin of `RouterPFN.encode`, so that the CPU needs no torch."""
+"""Encode a context for the compiled network: the twin of `RouterPFN.encode`, so that the CPU needs no torch.
+
+Shapes: m sample rows, d columns, h column features, w the width of a token. A vector has a lane for each router.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
 
-from fomostream.compiled.lanes import LANES
+from fomostream.compiled.compiler import allocating, compiled
+from fomostream.compiled.lanes import LANES, exp, fma, load, maximum, number, splat, store
 from fomostream.compiled.product import pack
+from fomostream.evidence import CELL_EVIDENCE, ROW_EVIDENCE
 from fomostream.model.checkpoint import Architecture, Checkpoint
-from fomostream.model.kernels.layers import Affine, Layers, apply, normed
-from fomostream.model.kernels.network import Network, Pooling, pool
+from fomostream.model.kernels.layers import Layers, apply
+from fomostream.model.kernels.network import Network, Pooling, add, embed, normed, pool, relu, take_layer, through
 from fomostream.model.layout import SPREAD_FLOOR, Evidence
+
+
+class Encoder(NamedTuple):
+    """The weights that do not depend on the context. They are panels for `affine` unless a shape is given."""
+
+    column: np.ndarray  # (h, CELL_EVIDENCE)
+    profile: np.ndarray
+    compare: np.ndarray
+    weigh: np.ndarray
+    table: np.ndarray
+    token: np.ndarray
+    head: np.ndarray
+    logit: np.ndarray
+    # The rest are by layer, with the norms folded in.
+    routers: np.ndarray  # (LANES, w)
+    gather_logits: np.ndarray  # a token to each router's logit for it, in each head
+    gather_value: np.ndarray
+    gather_out: np.ndarray
+    query: np.ndarray  # (w + 1, w), with the bias last
+    key: np.ndarray
+    value: np.ndarray
+    out: np.ndarray
+    widen: np.ndarray
+    narrow: np.ndarray
 
 
 def can_compile(architecture: Architecture) -> bool:
@@ -16,60 +47,145 @@ def can_compile(architecture: Architecture) -> bool:
     return kind == ("geometric", "routers", True, LANES) and architecture.width % LANES == 0
 
 
-class Encoder(Layers):
-    """Turns a context's table evidence into the panels that score rows against it."""
+def pack_encoder(checkpoint: Checkpoint) -> Encoder:
+    own, shape = Layers(checkpoint), checkpoint.architecture
+    size, token = shape.width // shape.heads, own.weights["embedding.token.weight"].T
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__(checkpoint)
-        self.layers = [f"layers.{index}" for index in range(checkpoint.architecture.layers)]
-        widen = (self._after_norm(f"{layer}.feed_norm", self._affine(f"{layer}.widen")) for layer in self.layers)
-        # These do not depend on the context, so all contexts share them.
-        self.fixed = (
-            np.stack([pack(*each) for each in widen]),
-            np.stack([pack(*self._affine(f"{layer}.narrow")) for layer in self.layers]),
-            pack(*self._affine("head")),
-            pack(*self._affine("logit")),
-        )
+    def pack_layer(layer: str) -> list[np.ndarray]:
+        def of_tokens(name: str, norm: str = "attention_norm") -> tuple[np.ndarray, np.ndarray]:
+            return own.after_norm(f"{layer}.{norm}", own.affine(f"{layer}.{name}"))
 
-    def encode(self, context: Evidence, traits: np.ndarray) -> Network:
-        pooling, table_bias = self._weigh_columns(context, traits)
-        features = pool(pooling, context)
-        mean, spread = features.mean(0), np.sqrt(features.var(0) + SPREAD_FLOOR**2)
-        z = (features - mean) / spread
-        token = self.weights["embedding.token.weight"].T, table_bias
-        tokens = apply(z / np.sqrt(np.sqrt(1 + z * z / 4)), token)
-        attends, reads = [], []
-        for layer in self.layers:
-            attend, read = self._distribute(layer, self._summarise(layer, tokens))
-            attends.append(pack(*attend))
-            reads.append(pack(*read))
-            if layer != self.layers[-1]:
-                weights = softmax(apply(normed(tokens), attend).reshape(len(tokens), self.heads, -1), axis=-1)
-                tokens = tokens + apply(weights.reshape(len(tokens), -1), read)
-                tokens = self._feed(layer, tokens)
-        return Network(pooling, mean, spread, pack(*token), np.stack(attends), np.stack(reads), *self.fixed)
+        routers = own.weights[f"{layer}.routers"]
+        queries = apply(routers, own.affine(f"{layer}.gather.query")).reshape(LANES, -1, size)
+        keys = np.vstack(of_tokens("gather.key")).reshape(shape.width + 1, -1, size)
+        logits = np.einsum("ihk,rhk->ihr", keys, queries).reshape(len(keys), -1) / size**0.5
+        return [
+            routers,
+            pack(logits[:-1], logits[-1]),
+            pack(*of_tokens("gather.value")),
+            pack(*own.affine(f"{layer}.gather.out")),
+            np.vstack(of_tokens("distribute.query")) / size**0.5,
+            *(pack(*own.affine(f"{layer}.distribute.{part}")) for part in ("key", "value", "out")),
+            pack(*of_tokens("widen", "feed_norm")),
+            pack(*own.affine(f"{layer}.narrow")),
+        ]
 
-    def _weigh_columns(self, context: Evidence, traits: np.ndarray) -> tuple[Pooling, np.ndarray]:
-        d, width = len(traits), context.columns.shape[2]
-        usual = context.columns.mean(0)
-        deviation = np.abs(context.columns - usual).mean(0)
-        usual, deviation = usual.T[:d], deviation.T[:d]
-        profile = np.maximum(self._linear("embedding.profile", np.hstack([usual - 3, 2 * deviation - 1, traits])), 0)
-        table = profile.mean(0)
-        compared = self._linear("embedding.compare", np.hstack([profile, np.broadcast_to(table, profile.shape)]))
-        column = self.weights["embedding.column.weight"]
-        raw_bias, raw_gain = np.split(self._linear("embedding.weigh", np.maximum(compared, 0)).T, 2)
-        bias, gain = np.zeros((2, len(column), width), np.float32)
-        bias[:, :d], gain[:, :d] = raw_bias - column @ usual.T, 2 * expit(raw_gain)
-        return Pooling(column, bias, gain, context.rows.mean(0) + 1e-3, d), self._linear("embedding.table", table)
+    layers = zip(*(pack_layer(f"layers.{index}") for index in range(shape.layers)), strict=True)
+    arrays = [
+        own.weights["embedding.column.weight"],
+        *(pack(*own.affine(f"embedding.{name}")) for name in ("profile", "compare", "weigh", "table")),
+        pack(token, np.zeros(shape.width)),
+        *(pack(*own.affine(name)) for name in ("head", "logit")),
+        *map(np.stack, layers),
+    ]
+    return Encoder(*(np.require(array, np.float32, ["C", "W"]) for array in arrays))
 
-    def _distribute(self, layer: str, summary: np.ndarray) -> tuple[Affine, Affine]:
-        """With keys and values fixed, attention is two affine maps with a softmax between them."""
-        keys, values = (self._split(self._linear(f"{layer}.distribute.{part}", summary)) for part in ("key", "value"))
-        query = np.vstack(self._after_norm(f"{layer}.attention_norm", self._affine(f"{layer}.distribute.query")))
-        attend = (self._split(query) @ keys.mT / keys.shape[-1] ** 0.5).swapaxes(0, 1).reshape(len(query), -1)
-        out, bias = self._affine(f"{layer}.distribute.out")
-        return (attend[:-1], attend[-1]), (
-            (values @ out.reshape(self.heads, -1, len(bias))).reshape(-1, len(bias)),
-            bias,
-        )
+
+def encode(encoder: Encoder, context: Evidence, traits: np.ndarray) -> Network:
+    """The weights that all contexts share are not copied."""
+    layers, heads, inputs, _ = encoder.gather_logits.shape
+    (bias, gain), (mean, spread) = (
+        np.zeros((2, len(encoder.column), context.columns.shape[2]), np.float32),
+        np.zeros((2, encoder.token.shape[1] - 1), np.float32),
+    )
+    pooling = Pooling(encoder.column, bias, gain, context.rows.mean(axis=0) + 1e-3, len(traits))
+    attend = np.zeros((layers, heads, inputs, LANES), np.float32)
+    read = np.zeros((layers, len(encoder.token), heads * LANES + 1, LANES), np.float32)
+    shared = encoder.widen, encoder.narrow, encoder.head, encoder.logit
+    network = Network(pooling, mean, spread, encoder.token.copy(), attend, read, *shared)
+    _fill_network(encoder, context, np.ascontiguousarray(traits), network)
+    return network
+
+
+@compiled
+def _fill_network(encoder: Encoder, context: Evidence, traits: np.ndarray, network: Network) -> None:
+    _weigh_columns(encoder, context.columns, traits, network)
+    features = pool(network.pooling, context)
+    for kind in range(ROW_EVIDENCE + 2 * len(encoder.column)):
+        sums = squares = 0.0
+        for row in range(len(features)):
+            sums, squares = sums + features[row, kind], squares + np.float64(features[row, kind]) ** 2
+        network.mean[kind] = mean = sums / len(features)
+        network.spread[kind] = math.sqrt(squares / len(features) - mean * mean + SPREAD_FLOOR**2)
+    tokens = embed(network, features)
+    for layer in range(len(encoder.routers)):
+        _distribute(encoder, layer, _gather(encoder, layer, normed(tokens)), network)
+        if layer + 1 < len(encoder.routers):
+            take_layer(network, layer, tokens)
+
+
+@allocating
+def _weigh_columns(encoder: Encoder, cells: np.ndarray, traits: np.ndarray, network: Network) -> None:
+    """Fill in each column's bias and gain, and what the table as a whole adds to a token."""
+    (d, count), m, h, size = traits.shape, len(cells), len(encoder.column), encoder.table.shape[1] - 1
+    inputs = np.empty((d, 2 * CELL_EVIDENCE + count), np.float32)
+    for j in range(d):
+        for kind in range(CELL_EVIDENCE):
+            usual = deviation = 0.0
+            for row in range(m):
+                usual += cells[row, kind, j] * (1 / m)
+            for row in range(m):
+                deviation += abs(cells[row, kind, j] - usual)
+            inputs[j, kind], inputs[j, CELL_EVIDENCE + kind] = usual - 3, 2 * deviation / m - 1
+            for feature in range(h):
+                network.pooling.bias[feature, j] -= encoder.column[feature, kind] * usual
+        for trait in range(count):
+            inputs[j, 2 * CELL_EVIDENCE + trait] = traits[j, trait]
+    profiles = relu(through(inputs, encoder.profile))
+    table, both = np.zeros((1, size), np.float32), np.empty((d, 2 * size), np.float32)
+    for feature in range(size):
+        for j in range(d):
+            table[0, feature] += profiles[j, feature] / d
+        for j in range(d):
+            both[j, feature], both[j, size + feature] = profiles[j, feature], table[0, feature]
+    raw = through(relu(through(both, encoder.compare)), encoder.weigh)
+    for feature in range(h):
+        for j in range(d):
+            network.pooling.bias[feature, j] += raw[j, feature]
+            network.pooling.gain[feature, j] = 2 / (1 + math.exp(-raw[j, h + feature]))
+    bias = through(table, encoder.table)
+    for panel in range(len(network.token)):
+        store(network.token, (panel, network.token.shape[1] - 1, 0), load(bias, (0, panel * LANES)))
+
+
+@allocating
+def _gather(encoder: Encoder, layer: int, tokens: np.ndarray) -> np.ndarray:
+    """(LANES, w): the routers, once they have attended to the tokens."""
+    shares, values = through(tokens, encoder.gather_logits[layer]), through(tokens, encoder.gather_value[layer])
+    (m, w), heads = values.shape, encoder.gather_logits.shape[1]
+    read, routers = np.empty((LANES, w), np.float32), np.empty((1, LANES), np.float32)
+    for head in range(heads):
+        most, sums = splat(-np.inf), splat(0)
+        for row in range(m):
+            most = maximum(most, load(shares, (row, head * LANES)))
+        for row in range(m):
+            share = exp(load(shares, (row, head * LANES)) - most)
+            store(shares, (row, head * LANES), share)
+            sums = sums + share
+        for feature in range(head * w // heads, (head + 1) * w // heads):
+            weighed = splat(0)
+            for row in range(m):
+                weighed = fma(load(shares, (row, head * LANES)), number(values, (row, feature)), weighed)
+            store(routers, (0, 0), weighed / sums)
+            for router in range(LANES):
+                read[router, feature] = routers[0, router]
+    summary = through(read, encoder.gather_out[layer])
+    add(summary, encoder.routers[layer])
+    return summary
+
+
+@allocating
+def _distribute(encoder: Encoder, layer: int, summary: np.ndarray, network: Network) -> None:
+    """With keys and values fixed, attention is two affine maps with a softmax between them."""
+    keys, values = through(summary, encoder.key[layer]), through(summary, encoder.value[layer])
+    w, heads, attend, read = summary.shape[1], network.attend.shape[1], network.attend[layer], network.read[layer]
+    for feature in range(w):
+        head = feature * heads // w
+        for router in range(LANES):
+            for source in range(w + 1):
+                attend[head, source, router] += encoder.query[layer, source, feature] * keys[router, feature]
+            for panel in range(len(read)):
+                place, out = (panel, head * LANES + router, 0), load(encoder.out, (layer, panel, feature, 0))
+                store(read, place, fma(out, values[router, feature], load(read, place)))
+    for panel in range(len(read)):
+        store(read, (panel, heads * LANES, 0), load(encoder.out, (layer, panel, w, 0)))

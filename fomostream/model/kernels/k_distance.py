@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fomostream.compiled.compiler import compiled
+from fomostream.compiled.lanes import fma, load32, splat32, store
+from fomostream.compiled.scalars import highest
 from fomostream.model.kernels.copies import Originals, copied
 from fomostream.model.kernels.search import search
 from fomostream.model.kernels.table_evidence import place
@@ -20,6 +22,40 @@ class References(NamedTuple):
     panels: np.ndarray
     places: np.ndarray  # (n,): where each context row is among them, or -1
     k: int  # at most NEIGHBOURS
+
+
+@compiled
+def join_sample(points: np.ndarray, sample: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weights that make the metrics count alike, the sample's points by them, and how far each must reach to find
+    `rank` others, squared.
+    """
+    (_, n, d), m = points.shape, len(sample)
+    weights, joined = np.empty(METRICS, np.float32), np.empty((m, METRICS * d), np.float32)
+    # Each column by itself too, in whole vectors.
+    columns = np.zeros((METRICS * d, m + -m % 32), np.float32)
+    for metric in range(METRICS):
+        sums, variance = np.zeros(d), 0.0
+        for row in range(n):
+            for j in range(d):
+                value = np.float64(points[metric, row, j])
+                sums[j], variance = sums[j] + value, variance + value * value
+        for j in range(d):
+            variance -= sums[j] * sums[j] / n
+        weights[metric] = 1 / math.sqrt(variance / n) if variance > 1e-9 * n else 1.0
+        for row in range(m):
+            for j in range(d):
+                joined[row, metric * d + j] = points[metric, sample[row], j] * weights[metric]
+                columns[metric * d + j, row] = joined[row, metric * d + j]
+    squares, reach = np.empty(columns.shape[1], np.float32), np.empty(m, np.float32)
+    for row in range(m):
+        for start in range(0, m, 32):
+            summed = splat32(0)
+            for j in range(METRICS * d):
+                difference = load32(columns, (j, start)) - joined[row, j]
+                summed = fma(difference, difference, summed)
+            store(squares, (start,), summed)
+        reach[row] = highest(squares, m, m - rank)
+    return weights, joined, reach
 
 
 @compiled

@@ -47,7 +47,10 @@ def row_logits(geometry: Geometry, originals: Originals, network: Network, rows:
     for start in range(0, len(rows), together):
         some = rows[start : start + together]
         evidence = describe(geometry, some, copied(originals, some))
-        outputs = _logits(network, pool(network.pooling, evidence))
+        tokens = embed(network, pool(network.pooling, evidence))
+        for layer in range(len(network.attend)):
+            take_layer(network, layer, tokens)
+        outputs = through(relu(through(tokens, network.head)), network.logit)
         for row in range(len(outputs)):
             logits[start + row] = float(outputs[row, 0]) + float(evidence.beyond[row])
     return logits
@@ -76,29 +79,32 @@ def pool(pooling: Pooling, evidence: Evidence) -> np.ndarray:
 
 
 @allocating
-def _logits(network: Network, features: np.ndarray) -> np.ndarray:
+def embed(network: Network, features: np.ndarray) -> np.ndarray:
+    """Each row's token. It changes the features."""
     one, quarter = np.float32(1), np.float32(0.25)
     for row in range(len(features)):
         for kind in range(features.shape[1]):
             z = (features[row, kind] - network.mean[kind]) / network.spread[kind]
             features[row, kind] = z / math.sqrt(math.sqrt(one + z * z * quarter))
-    tokens = _through(features, network.token)
-    for layer in range(len(network.attend)):
-        weights = _softmax(_through(_normed(tokens), network.attend[layer]))
-        _add(tokens, _through(weights, network.read[layer]))
-        _add(tokens, _through(_relu(_through(_normed(tokens), network.widen[layer])), network.narrow[layer]))
-    return _through(_relu(_through(tokens, network.head)), network.logit)
+    return through(features, network.token)
 
 
 @allocating
-def _through(rows: np.ndarray, panels: np.ndarray) -> np.ndarray:
+def take_layer(network: Network, layer: int, tokens: np.ndarray) -> None:
+    weights = _softmax(through(normed(tokens), network.attend[layer]))
+    add(tokens, through(weights, network.read[layer]))
+    add(tokens, through(relu(through(normed(tokens), network.widen[layer])), network.narrow[layer]))
+
+
+@allocating
+def through(rows: np.ndarray, panels: np.ndarray) -> np.ndarray:
     out = np.empty((len(rows), len(panels) * LANES), np.float32)
     affine(rows, panels, out)
     return out
 
 
 @allocating
-def _normed(tokens: np.ndarray) -> np.ndarray:
+def normed(tokens: np.ndarray) -> np.ndarray:
     out = np.empty_like(tokens)
     width = tokens.shape[1]
     for row in range(len(tokens)):
@@ -127,7 +133,7 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
 
 
 @allocating
-def _relu(values: np.ndarray) -> np.ndarray:
+def relu(values: np.ndarray) -> np.ndarray:
     for row in range(len(values)):
         for start in range(0, values.shape[1], LANES):
             store(values, (row, start), maximum(load(values, (row, start)), 0))
@@ -135,7 +141,7 @@ def _relu(values: np.ndarray) -> np.ndarray:
 
 
 @allocating
-def _add(tokens: np.ndarray, update: np.ndarray) -> None:
+def add(tokens: np.ndarray, update: np.ndarray) -> None:
     for row in range(len(tokens)):
         for start in range(0, tokens.shape[1], LANES):
             store(tokens, (row, start), load(tokens, (row, start)) + load(update, (row, start)))

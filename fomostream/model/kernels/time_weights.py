@@ -93,22 +93,22 @@ class TimeWeights(Layers):
     def _arrays(self, width: int) -> dict[str, np.ndarray]:
         knee, gain, routers = (self.weights[f"time.{name}"] for name in ("knee", "gain", "layer.routers"))
         # A layer of version 2 also read the table logit, and weighed it. It gets one that is always usual.
-        stream, bias = (each[..., : len(EVEN_POOLING) + 1] for each in self._affine("time.stream"))
+        stream, bias = (each[..., : len(EVEN_POOLING) + 1] for each in self.affine("time.stream"))
         return {
             "knee": knee,
             "gain": np.exp(gain) / len(gain),
             "at_rest": -knee / np.sqrt(1 + knee**2),
             "embeddings": self.weights["time.statistics"].T,
             "router_tokens": routers.T,
-            "router_queries": apply(routers, self._affine("time.layer.gather.query")).T,
+            "router_queries": apply(routers, self.affine("time.layer.gather.query")).T,
             "stream": stream[: 2 * width].reshape(2, width, -1),
             "stream_bias": bias,
         }
 
     def _maps(self) -> dict[Map, Affine]:
         def own(name: str, norm: str = "") -> Affine:
-            affine = self._affine(f"time.layer.{name}")
-            return self._after_norm(f"time.layer.{norm}_norm", affine) if norm else affine
+            affine = self.affine(f"time.layer.{name}")
+            return self.after_norm(f"time.layer.{norm}_norm", affine) if norm else affine
 
         return {
             Map.GATHER_KEY: own("gather.key", "attention"),
@@ -120,6 +120,6 @@ class TimeWeights(Layers):
             Map.OUT: own("distribute.out"),
             Map.WIDEN: own("widen", "feed"),
             Map.NARROW: own("narrow"),
-            Map.GATE: self._affine("time.gate"),
-            Map.TRAIT: self._affine("time.trait"),
+            Map.GATE: self.affine("time.gate"),
+            Map.TRAIT: self.affine("time.trait"),
         }
