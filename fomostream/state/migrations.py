@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fomostream.block.layout import DAYS, SLOTS, Record, Status
-from fomostream.block.pending import PENDING
+from fomostream.block.pending import CELL, PENDING
 from fomostream.block.slab import Block
 from fomostream.compiled.compiler import in_place
 from fomostream.compiled.lanes import aligned
@@ -119,17 +119,20 @@ def _take_profile(column: Record, place: int, arrays: Arrays, scale: float, is_s
         column["origin"], column["unit"] = (arrays["profile_origins"][place] + origin) * scale, unit * scale
         slots = np.c_[times, (means - origin) / unit, spreads / unit].clip([-np.inf, -1e6, 0], [np.inf, 1e6, 1e6])
         column["calendar"]["is_proved"] = is_seasonal
-        _replay_slots(column["calendar"], slots, np.median(np.diff(times)), aligned(1, dtype=PENDING))
+        _replay_slots(
+            column["calendar"], slots, np.median(np.diff(times)), aligned(1, dtype=CELL), aligned(1, dtype=PENDING)
+        )
 
 
 @in_place
-def _replay_slots(own: Record, slots: np.ndarray, step: float, workspace: np.ndarray) -> None:
+def _replay_slots(own: Record, slots: np.ndarray, step: float, cells: np.ndarray, pending: np.ndarray) -> None:
+    cell = cells[0]
     for index in range(len(slots)):
-        slot, mean, spread = calendar.slot_of(slots[index, 0]), slots[index, 1], slots[index, 2]
-        calendar.look_up(own, slot, slot, own.usual, workspace[0].lanes)
-        if not np.isnan(own.usual.value):
-            calendar.try_out(own, own.usual, mean, step)
-            calendar.sample(own, own.usual, np.int64(0))
-        calendar.remember(own, own.usual, mean, step)
+        slot, cell.raw, spread = calendar.slot_of(slots[index, 0]), slots[index, 1], slots[index, 2]
+        calendar.look_up(own, slot, slot, cell, pending[0])
+        if not np.isnan(cell.usual.value):
+            calendar.try_out(own, cell.usual, cell.raw, step)
+            calendar.sample(own, cell.usual, np.int64(0))
+        calendar.remember(own, cell, step)
         own.spreads[slot // SLOTS % DAYS, slot % SLOTS] = spread
     calendar.judge(own, 1.0)

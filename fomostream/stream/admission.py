@@ -27,7 +27,7 @@ UNFAMILIAR = 1.15
 # An episode is over after this many records that were not held out. Repeats that come sooner are the same occasion.
 CALM = 40
 # However long an episode is, only this many of its records count towards calibration.
-COUNTED = 96
+COUNTED = 300
 # A column is getting worse if it has moved away by this many of its long average's tails, and standard errors.
 WORSE_TAILS, WORSE_ERRORS = 1.5, 3.0
 LONGEST_SPAN = 256.0

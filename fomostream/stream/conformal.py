@@ -14,8 +14,9 @@ from fomostream.compiled.scalars import count_from, highest
 ANCHOR = 4
 # Equal rows score a hair differently from one pane to the next. Scores this close count as equal.
 TIE = 0.02
-# The least scale of the tail, in logits. Identical rows have no spread at all.
-FLATTEST_TAIL = 0.25
+# The least scale of the tail, in logits: identical rows have no spread at all. A young key has met few of its moods, so
+# it gets up to one logit more, and half of that at this many scores.
+FLATTEST_TAIL, YOUNG_SCORES = 0.25, 400.0
 # A young key scores wildly. So until the ring is full, one score takes the oldest's place for this many that are added.
 REPLACING = 4
 # High scores within this many records of each other may be one cluster.
@@ -76,7 +77,7 @@ def fit_tail(calibrator: Record) -> None:
             excess += min(np.float64(scores[index]) - threshold, cap)
             highs, pairs, near = highs + 1, pairs + near, near + 1
     calibrator.anchor = highest(scores, size, min(size, ANCHOR))
-    calibrator.scale = max(excess / (count - 1), FLATTEST_TAIL)
+    calibrator.scale = max(excess / (count - 1), FLATTEST_TAIL + YOUNG_SCORES / (YOUNG_SCORES + size))
     # The high scores that are near one, beyond those that chance would put there.
     calibrator.cluster = max(2 * (pairs / max(highs, 1) - reach * highs / size), 0.0)
     least = 1 + (HEAVIEST_TAIL - 1) * size / CALIBRATING

@@ -8,7 +8,17 @@ from torch import Tensor, where
 from fomostream.block.layout import CALIBRATING
 from fomostream.gpu.step.fields import Fields, gather, indices, put
 from fomostream.gpu.step.scalars import descending, ranked
-from fomostream.stream.conformal import ANCHOR, FLATTEST_TAIL, HEAVIEST_TAIL, LIGHTEST_TAIL, NEAR, REPLACING, TIE, TRUST
+from fomostream.stream.conformal import (
+    ANCHOR,
+    FLATTEST_TAIL,
+    HEAVIEST_TAIL,
+    LIGHTEST_TAIL,
+    NEAR,
+    REPLACING,
+    TIE,
+    TRUST,
+    YOUNG_SCORES,
+)
 
 
 def p_value(calibrator: Fields, score: Tensor) -> Tensor:
@@ -66,7 +76,7 @@ def fit_tail(calibrator: Fields, mask: Tensor) -> None:
     calibrator.set(
         mask & (size >= 2),
         anchor=ranked(ordered, size.clamp(max=ANCHOR)),
-        scale=(excess / (count - 1)).clamp(min=FLATTEST_TAIL),
+        scale=(excess / (count - 1)).maximum(FLATTEST_TAIL + YOUNG_SCORES / (YOUNG_SCORES + size.double())),
         cluster=cluster,
         # It knows its tail only as well as the number of clusters tells.
         shape=(1 / ((1 + cluster) / (TRUST * count.double()) + 1 / LIGHTEST_TAIL)).maximum(least),
