@@ -47,8 +47,6 @@ LAGGING_PANES = 4
 ADOPTED_PANES = 6 + LAGGING_PANES
 # The least reach, in spreads of the column, and as a share of the statistic's range in a typical pane.
 LEAST_REACH, LEAST_SHARE = 0.06, 0.05
-# That of a floor or a ceiling. It has had few occasions to move, so it also gets its own deviation.
-LEAST_BOUND = 0.003
 # After this many rows a statistic gets one spread more, and a floor or a ceiling after the second. That falls with the
 # square of the rows.
 YOUNG_ROWS, YOUNG_BOUND_ROWS = 16.0, 175.0
@@ -64,7 +62,6 @@ MEAN, VARIANCE, LEAST, MOST, LEAST_OF_ALL, MOST_OF_ALL = (each.value for each in
 _SQUARES, _SPARE = len(Summary) + np.arange(2)
 _LEVEL, _SEASON_ERROR = Statistic.LEVEL.value, Statistic.SEASON_ERROR.value
 _COUNTS = np.array([[each not in barred for each in Statistic] for barred in (ONLY_HIGH, ONLY_LOW)], np.float32)
-_LEAST = np.array([LEAST_BOUND if each in BOUNDS else LEAST_REACH for each in Statistic], np.float32)
 _YOUNG_ROWS = np.array([YOUNG_BOUND_ROWS if each in BOUNDS else YOUNG_ROWS for each in Statistic], np.float32)
 _IS_BOUND = np.array([each in BOUNDS for each in Statistic], np.float32)
 _BY_MATCHING = np.array([each in BY_MATCHING for each in Statistic], np.float32)
@@ -196,7 +193,8 @@ def set_scales(column: Record, ordered: np.ndarray, columns: int, context_size: 
 
     unit = fma(load32(_HAS_UNIT, (0,)), column.spread - 1, 1)
     typical_width = maximum(load32(ordered, (MOST, middle, 0)) - load32(ordered, (LEAST, last - middle, 0)), 0)
-    least = load32(_LEAST, (0,)) * unit
+    least = LEAST_REACH * unit
+    # A floor or a ceiling has had few occasions to move, so it also gets its own deviation.
     floor = least + LEAST_SHARE * typical_width + further + load32(_IS_BOUND, (0,)) * sqrt(between + within)
     floor = fma(load32(_YOUNG_ROWS, (0,)) * load32(_YOUNG_ROWS, (0,)), unit / rows**2, floor)
     floor = fma(load32(_BY_MATCHING, (0,)) * unit, SWAY * ordered[_SPARE, 2, _SEASON_ERROR] / column.spread, floor)

@@ -35,6 +35,15 @@ def test_a_queue_that_no_longer_drains_pages(rng):
     assert paged(seconds, fault, DAY, depth=depth) == (True, 0)
 
 
+def test_a_floor_that_rises_by_a_hair_pages_nobody(rng):
+    seconds = np.arange(0, 15 * DAY, 300)
+    creep = seconds >= 14.5 * DAY
+    flow = (rng.random(len(seconds)) < 0.2) * rng.gamma(3, 1, len(seconds)) + creep * rng.uniform(
+        0.01, 0.02, len(seconds)
+    )
+    assert paged(seconds, creep, 7 * DAY, flow=flow) == (False, 0)
+
+
 def test_a_ratio_is_judged_by_the_count_behind_it(rng):
     seconds = np.arange(0, 21 * DAY, 300)
     requests = 1 + rng.poisson(5 + 800 * np.exp(-(((seconds % DAY / HOUR - 14) / 3.5) ** 2)))

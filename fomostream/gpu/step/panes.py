@@ -13,7 +13,6 @@ from fomostream.signals.panes import (
     FIRST_SIZE,
     LAGGING_PANES,
     LEAST,
-    LEAST_BOUND,
     LEAST_OF_ALL,
     LEAST_REACH,
     LEAST_SHARE,
@@ -132,7 +131,7 @@ def set_scales(column: Fields, context_size: int, mask: Tensor) -> None:
 
     unit = where(_among(UNITLESS, n), 1, (column.spread - 1).float()[..., None] + 1)
     typical_width = (lowest(MOST, middle) - highest(LEAST, middle)).clamp(min=0)
-    least = where(_among(BOUNDS, n), LEAST_BOUND, LEAST_REACH) * unit
+    least = LEAST_REACH * unit
     young = (where(_among(BOUNDS, n), YOUNG_BOUND_ROWS, YOUNG_ROWS) / rows.clamp(min=1)) ** 2 * unit
     floor, bulks, tails = least + LEAST_SHARE * typical_width + further + _among(BOUNDS, n) * overall + young, [], []
     sway = SWAY * between[..., Statistic.SEASON_ERROR].sqrt() / column.spread
