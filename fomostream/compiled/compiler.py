@@ -73,7 +73,7 @@ class _Notice(event.Listener):
         if not self.given and isinstance(kernel._cache, KernelCache):
             self.given, kept = True, os.access(kernel._cache.cache_path, os.W_OK)
             later = "later runs start at once" if kept else "to keep them, set NUMBA_CACHE_DIR to a writable folder"
-            log.info(f"compiling the kernels for this processor, which takes a quarter of a minute or so; {later}")
+            log.info(f"compiling the kernels for this processor, which takes half a minute or so; {later}")
             if kept and self.action:
                 self.action()
 
