@@ -10,13 +10,12 @@ from fomostream.compiled.lanes import LANES, Lanes, aligned, fma, load, number, 
 _IN_PAIRS = get_host_cpu_features().get("avx512f", False)
 
 
-def pack(weights: np.ndarray, bias: np.ndarray, padding: float = 0.0) -> np.ndarray:
+def pack(weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
     """Cut `weights` (..., inputs, outputs) into panels (..., panels, inputs + 1, LANES), each ending in its bias."""
     *stack, inputs, outputs = weights.shape
     whole = np.zeros((*stack, inputs + 1, padded(outputs)), np.float32)
     whole[..., :inputs, :outputs] = weights
     whole[..., inputs, :outputs] = bias
-    whole[..., inputs, outputs:] = padding
     cut = whole.reshape(*stack, inputs + 1, -1, LANES).swapaxes(-2, -3)
     panels = aligned(*cut.shape)
     panels[:] = cut

@@ -19,13 +19,12 @@ def between(values, low, high):
     return (values >= low) & (values < high)
 
 
-def test_a_flow_that_no_longer_returns_to_zero_pages(rng):
+@pytest.mark.parametrize(("leak", "is_paged"), [((0.2, 0.3), True), ((0.01, 0.02), False)])
+def test_a_flow_that_no_longer_returns_to_zero_pages_unless_by_a_hair(rng, leak, is_paged):
     seconds = np.arange(0, 15 * DAY, 300)
     fault = seconds >= 14.5 * DAY
-    flow = (rng.random(len(seconds)) < 0.2) * rng.gamma(3, 1, len(seconds)) + fault * rng.uniform(
-        0.2, 0.3, len(seconds)
-    )
-    assert paged(seconds, fault, 7 * DAY, flow=flow) == (True, 0)
+    flow = (rng.random(len(seconds)) < 0.2) * rng.gamma(3, 1, len(seconds)) + fault * rng.uniform(*leak, len(seconds))
+    assert paged(seconds, fault, 7 * DAY, flow=flow) == (is_paged, 0)
 
 
 def test_a_queue_that_no_longer_drains_pages(rng):
@@ -33,15 +32,6 @@ def test_a_queue_that_no_longer_drains_pages(rng):
     fault = seconds >= 3.9 * DAY
     depth = rng.poisson(40 * rng.random(len(seconds))) * (np.arange(len(seconds)) % 10 > 2) + 3 * fault
     assert paged(seconds, fault, DAY, depth=depth) == (True, 0)
-
-
-def test_a_floor_that_rises_by_a_hair_pages_nobody(rng):
-    seconds = np.arange(0, 15 * DAY, 300)
-    creep = seconds >= 14.5 * DAY
-    flow = (rng.random(len(seconds)) < 0.2) * rng.gamma(3, 1, len(seconds)) + creep * rng.uniform(
-        0.01, 0.02, len(seconds)
-    )
-    assert paged(seconds, creep, 7 * DAY, flow=flow) == (False, 0)
 
 
 def test_a_ratio_is_judged_by_the_count_behind_it(rng):
